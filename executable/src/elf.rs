@@ -1,0 +1,213 @@
+use std::io::Read;
+
+use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::read::elf::{FileHeader, NoteIterator};
+use object::{LittleEndian as Le, Pod, pod};
+
+use crate::{Contents, ElfAddress, Error, FileOffset};
+
+const MAX_HEADER_BYTES: u64 = 4 << 20;
+const MAX_NOTE_BYTES: u64 = 64 << 10;
+const MAX_SECTION_NAME: usize = 64;
+const PAGE: u64 = 4096;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub kind: u32,
+    pub executable: bool,
+    pub offset: FileOffset,
+    pub address: ElfAddress,
+    pub file_size: u64,
+    align: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub name: String,
+    pub kind: u32,
+    pub offset: FileOffset,
+    pub address: ElfAddress,
+    /// Bytes in the file, before any decompression.
+    pub size: u64,
+    pub link: u32,
+    pub compressed: bool,
+    align: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BuildIds {
+    pub gnu: Option<String>,
+    pub go: Option<String>,
+}
+
+impl BuildIds {
+    /// Takes the ids from a run of ELF notes, as far as it can be parsed.
+    pub(crate) fn read_notes(&mut self, bytes: &[u8], align: u64) {
+        let Ok(mut notes) = NoteIterator::<FileHeader64<Le>>::new(Le, align, bytes) else { return };
+        while let Ok(Some(note)) = notes.next() {
+            match (note.name(), note.n_type(Le), note.desc()) {
+                (_, _, id) if id.is_empty() || id.len() > 256 => {}
+                (elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID, id) => self.gnu = Some(hex::encode(id)),
+                (elf::ELF_NOTE_GO, elf::NT_GO_BUILD_ID, id) => {
+                    self.go = Some(String::from_utf8_lossy(id).into())
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// An ELF file with its headers parsed.
+#[derive(Debug)]
+pub struct Elf {
+    pub contents: Contents,
+    pub entry: ElfAddress,
+    pub segments: Vec<Segment>,
+    /// Empty if the section headers are missing or corrupt: a program runs without them.
+    pub sections: Vec<Section>,
+}
+
+impl Elf {
+    pub fn parse(contents: Contents) -> Result<Self, Error> {
+        let head = contents.read_at_most(FileOffset(0), size_of::<FileHeader64<Le>>() as u64)?;
+        let header = FileHeader64::<Le>::parse(&head[..]).map_err(|_| Error::NotElf)?;
+        if !header.is_little_endian() {
+            return Err(Error::NotElf);
+        }
+        let segments =
+            read_headers::<ProgramHeader64<Le>>(&contents, header.e_phoff(Le), header.e_phnum(Le))?
+                .iter()
+                .map(|segment| Segment {
+                    kind: segment.p_type.get(Le),
+                    executable: segment.p_flags.get(Le) & elf::PF_X != 0,
+                    offset: FileOffset(segment.p_offset.get(Le)),
+                    address: ElfAddress(segment.p_vaddr.get(Le)),
+                    file_size: segment.p_filesz.get(Le),
+                    align: segment.p_align.get(Le),
+                })
+                .collect();
+        let sections = read_sections(&contents, header).unwrap_or_default();
+        Ok(Self { entry: ElfAddress(header.e_entry(Le)), contents, segments, sections })
+    }
+
+    /// The section of that name, if it has bytes in this file.
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|s| s.name == name && s.kind != elf::SHT_NOBITS && s.size > 0)
+    }
+
+    /// A section's bytes, decompressed, if they are at most `limit`.
+    pub fn read_section(&self, section: &Section, limit: u64) -> Result<Vec<u8>, Error> {
+        let stored = self.contents.read(section.offset, section.size, limit)?;
+        if !section.compressed {
+            return Ok(stored);
+        }
+        let (header, packed) = pod::from_bytes::<CompressionHeader64<Le>>(&stored)
+            .map_err(|()| Error::Corrupt("a compressed section has no header"))?;
+        let size = header.ch_size.get(Le);
+        if size > limit {
+            return Err(Error::TooLarge { size, limit });
+        }
+        if header.ch_type.get(Le) != elf::ELFCOMPRESS_ZLIB {
+            return Err(Error::Corrupt("a section is compressed with something other than zlib"));
+        }
+        let mut bytes = Vec::new();
+        flate2::bufread::ZlibDecoder::new(packed).take(size).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn loaded_segments(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD)
+    }
+
+    /// Where `address` is in the file, and how many bytes of its segment follow.
+    pub fn locate(&self, address: ElfAddress) -> Option<(FileOffset, u64)> {
+        self.loaded_segments().find_map(|segment| {
+            let into = address.0.checked_sub(segment.address.0).filter(|into| *into < segment.file_size)?;
+            Some((FileOffset(segment.offset.0.checked_add(into)?), segment.file_size - into))
+        })
+    }
+
+    /// The address of the first byte of an executable mapping that starts at `offset`.
+    ///
+    /// Linkers pack segments, so one page of the file can belong to two. The executable one is meant.
+    pub fn mapped_address(&self, offset: FileOffset) -> Option<ElfAddress> {
+        let covers = |segment: &&Segment| {
+            (segment.offset.0 / PAGE * PAGE..segment.offset.0.saturating_add(segment.file_size))
+                .contains(&offset.0)
+        };
+        let segment = self.loaded_segments().filter(covers).max_by_key(|segment| segment.executable)?;
+        segment.address.0.checked_add(offset.0)?.checked_sub(segment.offset.0).map(ElfAddress)
+    }
+
+    pub fn build_ids(&self) -> BuildIds {
+        let in_segments = self.segments.iter().filter(|s| s.kind == elf::PT_NOTE);
+        let in_sections = self.sections.iter().filter(|s| s.kind == elf::SHT_NOTE);
+        let notes = in_segments
+            .map(|s| (s.offset, s.file_size, s.align))
+            .chain(in_sections.map(|s| (s.offset, s.size, s.align)));
+        let mut ids = BuildIds::default();
+        for (offset, size, align) in notes.take(32) {
+            if let Ok(bytes) = self.contents.read(offset, size, MAX_NOTE_BYTES) {
+                ids.read_notes(&bytes, align);
+            }
+        }
+        ids
+    }
+}
+
+fn read_headers<T: Pod>(contents: &Contents, offset: u64, count: u16) -> Result<Vec<T>, Error> {
+    let bytes =
+        contents.read(FileOffset(offset), u64::from(count) * size_of::<T>() as u64, MAX_HEADER_BYTES)?;
+    pod::slice_from_all_bytes(&bytes).map(<[T]>::to_vec).map_err(|()| Error::Corrupt("bad header table"))
+}
+
+fn read_sections(contents: &Contents, header: &FileHeader64<Le>) -> Option<Vec<Section>> {
+    let headers =
+        read_headers::<SectionHeader64<Le>>(contents, header.e_shoff(Le), header.e_shnum(Le)).ok()?;
+    let names = headers.get(usize::from(header.e_shstrndx(Le)))?;
+    let names =
+        contents.read(FileOffset(names.sh_offset.get(Le)), names.sh_size.get(Le), MAX_HEADER_BYTES).ok()?;
+    let sections = headers.iter().map(|section| {
+        let name = names.get(section.sh_name.get(Le) as usize..).unwrap_or_default();
+        let len = name.iter().take(MAX_SECTION_NAME).take_while(|byte| **byte != 0).count();
+        Section {
+            name: String::from_utf8_lossy(&name[..len]).into_owned(),
+            kind: section.sh_type.get(Le),
+            offset: FileOffset(section.sh_offset.get(Le)),
+            address: ElfAddress(section.sh_addr.get(Le)),
+            size: section.sh_size.get(Le),
+            link: section.sh_link.get(Le),
+            compressed: section.sh_flags.get(Le) & u64::from(elf::SHF_COMPRESSED) != 0,
+            align: section.sh_addralign.get(Le),
+        }
+    });
+    Some(sections.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(executable: bool, offset: u64, address: u64, file_size: u64) -> Segment {
+        let (offset, address) = (FileOffset(offset), ElfAddress(address));
+        Segment { kind: elf::PT_LOAD, executable, offset, address, file_size, align: PAGE }
+    }
+
+    #[test]
+    fn a_page_shared_by_two_segments_maps_to_the_executable_one() {
+        let segments =
+            vec![load(false, 0, 0, 0x5e0), load(true, 0x5e0, 0x15e0, 0x200), load(false, 0x7e0, 0x27e0, 8)];
+        let elf =
+            Elf { contents: Contents::Memory(vec![]), entry: ElfAddress(0), segments, sections: vec![] };
+        assert_eq!(elf.mapped_address(FileOffset(0)), Some(ElfAddress(0x1000)));
+        assert_eq!(elf.mapped_address(FileOffset(0x1000)), None);
+        assert_eq!(elf.locate(ElfAddress(0x15f0)), Some((FileOffset(0x5f0), 0x1f0)));
+    }
+
+    #[test]
+    fn other_files_are_refused() {
+        for bytes in [&b""[..], b"#!/bin/sh\n", b"\x7fELF\x01\x01\x01"] {
+            assert!(matches!(Elf::parse(Contents::Memory(bytes.to_vec())), Err(Error::NotElf)));
+        }
+    }
+}

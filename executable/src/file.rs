@@ -1,0 +1,100 @@
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use sha2::{Digest, Sha256};
+
+use crate::{Error, FileOffset};
+
+/// What tells one file from another, and from its own earlier content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileIdentity {
+    pub device: u64,
+    pub inode: u64,
+    pub size: u64,
+    pub changed_unix_nano: i128,
+}
+
+impl From<&Metadata> for FileIdentity {
+    fn from(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.size(),
+            changed_unix_nano: i128::from(metadata.ctime()) * 1_000_000_000
+                + i128::from(metadata.ctime_nsec()),
+        }
+    }
+}
+
+/// The bytes of an executable. A file is never mapped: truncating it would then kill the reader.
+#[derive(Debug)]
+pub enum Contents {
+    File { file: File, size: u64 },
+    Memory(Vec<u8>),
+}
+
+impl Contents {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::File { size, .. } => *size,
+            Self::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+
+    /// Reads exactly `len` bytes, which must be in the file and at most `limit`.
+    pub fn read(&self, offset: FileOffset, len: u64, limit: u64) -> Result<Vec<u8>, Error> {
+        if offset.0.checked_add(len).is_none_or(|end| end > self.size()) {
+            return Err(Error::Corrupt("a part lies past the end of the file"));
+        }
+        if len > limit {
+            return Err(Error::TooLarge { size: len, limit });
+        }
+        match self {
+            Self::Memory(bytes) => Ok(bytes[offset.0 as usize..][..len as usize].to_vec()),
+            Self::File { file, .. } => {
+                let mut bytes = Vec::new();
+                bytes.try_reserve_exact(len as usize).map_err(io::Error::other)?;
+                bytes.resize(len as usize, 0);
+                file.read_exact_at(&mut bytes, offset.0)?;
+                Ok(bytes)
+            }
+        }
+    }
+
+    /// Reads up to `len` bytes, stopping at the end of the file.
+    pub fn read_at_most(&self, offset: FileOffset, len: u64) -> Result<Vec<u8>, Error> {
+        self.read(offset, len.min(self.size().saturating_sub(offset.0)), len)
+    }
+
+    /// OpenTelemetry's hash of head, tail and length. Different programs can share it.
+    pub fn htlhash(&self) -> Result<String, Error> {
+        const PART: u64 = 4096;
+        let digest = Sha256::new()
+            .chain_update(self.read_at_most(FileOffset(0), PART)?)
+            .chain_update(self.read_at_most(FileOffset(self.size().saturating_sub(PART)), PART)?)
+            .chain_update(self.size().to_be_bytes())
+            .finalize();
+        Ok(hex::encode(&digest[..16]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn htlhash_hashes_a_small_file_twice() {
+        let expected = hex::encode(&Sha256::digest(b"abcabc\0\0\0\0\0\0\0\x03")[..16]);
+        assert_eq!(Contents::Memory(b"abc".to_vec()).htlhash().unwrap(), expected);
+    }
+
+    #[test]
+    fn a_file_truncated_after_opening_gives_an_error() {
+        let file = tempfile::tempfile().unwrap();
+        let contents = Contents::File { file, size: 100 };
+        assert!(matches!(contents.read(FileOffset(0), 50, 100), Err(Error::Io(_))));
+        assert!(matches!(contents.read(FileOffset(0), 50, 10), Err(Error::TooLarge { size: 50, limit: 10 })));
+        assert!(matches!(contents.read(FileOffset(u64::MAX), 2, 100), Err(Error::Corrupt(_))));
+    }
+}

@@ -1,0 +1,32 @@
+//! Executables that belong to other people: read with `pread`, within limits, and never trusted.
+
+mod elf;
+mod file;
+mod kernel;
+mod store;
+
+pub use elf::{BuildIds, Elf, Section, Segment};
+pub use file::{Contents, FileIdentity};
+pub use kernel::{KERNEL_IMAGE_NAME, KernelLayout, KernelModule};
+pub use store::{Executable, FileId, Store};
+
+/// An address as the ELF file itself states it, whatever address a process maps it at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ElfAddress(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileOffset(pub u64);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read the file: {0}")]
+    Io(#[from] std::io::Error),
+    #[error("not a 64-bit little-endian ELF file")]
+    NotElf,
+    #[error("corrupt ELF file: {0}")]
+    Corrupt(&'static str),
+    #[error("a part of {size} bytes is over the limit of {limit}")]
+    TooLarge { size: u64, limit: u64 },
+    #[error("{0} executables are open, which is the limit")]
+    TooManyFiles(usize),
+}

@@ -1,0 +1,16 @@
+//! Attribute names and values that several components agree on.
+
+pub const PROCESS_PID: &str = "process.pid";
+pub const EXECUTABLE_PATH: &str = "process.executable.path";
+pub const EXECUTABLE_NAME: &str = "process.executable.name";
+pub const THREAD_ID: &str = "thread.id";
+pub const THREAD_NAME: &str = "thread.name";
+pub const CPU_NUMBER: &str = "cpu.logical_number";
+pub const BUILD_ID_GNU: &str = "process.executable.build_id.gnu";
+pub const BUILD_ID_GO: &str = "process.executable.build_id.go";
+pub const BUILD_ID_HTLHASH: &str = "process.executable.build_id.htlhash";
+pub const FRAME_TYPE: &str = "profile.frame.type";
+
+pub const FRAME_NATIVE: &str = "native";
+pub const FRAME_KERNEL: &str = "kernel";
+pub const FRAME_ABORT: &str = "abort-marker";

@@ -1,0 +1,28 @@
+//! Profiles in memory: samples in columns, over an interned dictionary.
+//!
+//! Indices are trusted here. Decoders check them once, and [`DictionaryBuilder`] only hands out valid ones.
+
+mod builder;
+mod dictionary;
+mod frames;
+mod import;
+mod index;
+pub mod keys;
+mod profiles;
+mod ragged;
+mod samples;
+mod value;
+
+pub use builder::DictionaryBuilder;
+pub use dictionary::{Attribute, Dictionary, Function, Line, Link, Location, Mapping, Strings};
+pub use frames::{Frame, INCOMPLETE_PREFIX};
+pub use import::{Importer, Merger};
+pub use index::{
+    AttributeIndex, FunctionIndex, LinkIndex, LocationIndex, MappingIndex, StackIndex, StringIndex,
+};
+pub use profiles::{
+    EntityRef, Profile, Profiles, Resource, ResourceProfiles, Scope, ScopeProfiles, ValueType,
+};
+pub use ragged::Ragged;
+pub use samples::{Sample, Samples};
+pub use value::{Attributes, Value};

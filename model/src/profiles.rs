@@ -1,0 +1,96 @@
+use std::sync::Arc;
+
+use crate::{AttributeIndex, Attributes, Dictionary, Samples, StringIndex};
+
+/// A batch: what one OTLP export request holds. A clone shares the dictionary and the samples.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profiles {
+    pub dictionary: Arc<Dictionary>,
+    pub resources: Vec<ResourceProfiles>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ResourceProfiles {
+    pub resource: Resource,
+    pub scopes: Vec<ScopeProfiles>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Resource {
+    pub attributes: Attributes,
+    pub dropped_attributes: u32,
+    pub entities: Vec<EntityRef>,
+    pub schema_url: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct EntityRef {
+    pub schema_url: String,
+    pub kind: String,
+    pub id_keys: Vec<String>,
+    pub description_keys: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ScopeProfiles {
+    pub scope: Scope,
+    pub profiles: Vec<Profile>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Scope {
+    pub name: String,
+    pub version: String,
+    pub attributes: Attributes,
+    pub dropped_attributes: u32,
+    pub schema_url: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ValueType {
+    pub kind: StringIndex,
+    pub unit: StringIndex,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub sample_type: ValueType,
+    pub samples: Arc<Samples>,
+    pub time_unix_nano: u64,
+    pub duration_nano: u64,
+    pub period_type: ValueType,
+    pub period: i64,
+    pub id: Option<[u8; 16]>,
+    pub attributes: Vec<AttributeIndex>,
+    pub dropped_attributes: u32,
+    pub original_format: String,
+    pub original_payload: Vec<u8>,
+}
+
+impl Profiles {
+    /// Every profile, with the resource and scope it belongs to.
+    pub fn iter(&self) -> impl Iterator<Item = (&Resource, &Scope, &Profile)> {
+        self.resources.iter().flat_map(|owner| {
+            owner.scopes.iter().flat_map(move |scoped| {
+                scoped.profiles.iter().map(move |profile| (&owner.resource, &scoped.scope, profile))
+            })
+        })
+    }
+
+    /// The number of sample rows, which is what the collector counts as items.
+    pub fn sample_count(&self) -> usize {
+        self.iter().map(|(_, _, profile)| profile.samples.len()).sum()
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let resources = self.resources.iter().map(|owner| {
+            let scopes =
+                owner.scopes.iter().map(|s| size_of::<ScopeProfiles>() + s.scope.attributes.heap_bytes());
+            size_of::<ResourceProfiles>() + owner.resource.attributes.heap_bytes() + scopes.sum::<usize>()
+        });
+        let profiles = self
+            .iter()
+            .map(|(_, _, p)| size_of::<Profile>() + p.samples.heap_bytes() + p.original_payload.len());
+        self.dictionary.heap_bytes() + resources.sum::<usize>() + profiles.sum::<usize>()
+    }
+}
