@@ -1,0 +1,18 @@
+//! Bytes in, unwind tables and frames out.
+//!
+//! The layouts in [`page`] and [`x86_64`] are read by the BPF walker too: `ebpf/bpf/layout.h` mirrors them.
+
+mod end;
+pub mod page;
+mod rows;
+mod source;
+mod table;
+pub mod x86_64;
+
+pub use end::End;
+pub use rows::Row;
+pub use source::Source;
+pub use table::Table;
+
+/// The most user frames in one stack.
+pub const MAX_FRAMES: usize = 1024;
