@@ -1,0 +1,67 @@
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "profiling needs the capabilities CAP_BPF and CAP_PERFMON, and this process lacks {0}. \
+         Run it as root (sudo), or grant them to the container"
+    )]
+    MissingCapabilities(String),
+    #[error(
+        "the kernel refused to {action} ({cause}) although the capabilities are there. A seccomp profile, a \
+         user namespace, kernel lockdown or kernel.perf_event_paranoid above 2 can do that: allow the `bpf` \
+         and `perf_event_open` system calls, or add CAP_SYS_ADMIN"
+    )]
+    Refused { action: &'static str, cause: io::Error },
+    #[error(
+        "the kernel has no BTF ({0}: /sys/kernel/btf/vmlinux). Use a kernel built with \
+         CONFIG_DEBUG_INFO_BTF=y, and have /sys mounted"
+    )]
+    NoBtf(String),
+    #[error(
+        "Linux {0} is too old: profiling needs 5.10 or later. `no_kernel_version_check: true` tries anyway"
+    )]
+    OldKernel(String),
+    #[error(
+        "on Linux {0}, reading a process's memory from BPF can freeze the host. Upgrade to 6.1.36, 6.3.10 or \
+         later, or set `no_kernel_version_check: true` if this kernel has the fix (commit d319f344561d)"
+    )]
+    FreezingKernel(String),
+    #[error(
+        "/proc belongs to another PID namespace, so its numbers would name other processes. Mount a new one, \
+         as `unshare --mount-proc` does"
+    )]
+    ForeignProc,
+    #[error(
+        "{budget_mib} MiB of kernel memory is too little for {cpus} CPUs: raise `kernel_memory_mib` to {needed_mib}"
+    )]
+    BudgetTooSmall { budget_mib: u64, cpus: u32, needed_mib: u64 },
+    #[error("cannot {action}: {cause}")]
+    Kernel { action: &'static str, cause: String },
+}
+
+impl Error {
+    /// Wraps a failure, telling a refusal from a fault.
+    pub(crate) fn during<E: std::error::Error + 'static>(action: &'static str) -> impl Fn(E) -> Self {
+        move |error| {
+            let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+            let mut causes: Vec<String> = Vec::new();
+            for cause in chain {
+                let code = cause.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
+                // The verifier rejects a program with EACCES.
+                let rejected = causes.iter().any(|text| text.contains("processed "));
+                if let (Some(code @ (libc::EPERM | libc::EACCES)), false) = (code, rejected) {
+                    return Self::Refused { action, cause: io::Error::from_raw_os_error(code) };
+                }
+                causes.push(last_lines(&cause.to_string()));
+            }
+            Self::Kernel { action, cause: causes.join(": ") }
+        }
+    }
+}
+
+/// A verifier log can be megabytes long, and ends with the reason.
+fn last_lines(text: &str) -> String {
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(20)..].join("\n")
+}

@@ -1,0 +1,17 @@
+//! The BPF programs, and a safe, typed loader around them.
+
+mod error;
+mod host;
+mod records;
+mod sampler;
+mod sideband;
+mod slabs;
+mod sys;
+
+pub use error::Error;
+pub use host::{online_cpus, parse_cpu_list};
+pub use records::{Incarnation, Sample, Snapshot};
+pub use sampler::{Ring, Sampler, Settings, Tables};
+pub use sideband::{Change, Event, Mapped, Sideband};
+pub use slabs::Slabs;
+pub use sys::{BpfStatistics, monotonic_nanos, release_free_memory};

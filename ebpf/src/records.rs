@@ -1,0 +1,123 @@
+//! What the BPF program writes to the ring. `bpf/layout.h` has the same layouts.
+
+use bytemuck::{Pod, Zeroable};
+use profcol_unwind::End;
+use profcol_unwind::page::PAGE_BYTES;
+use profcol_unwind::x86_64::{Cursor, StackMemory};
+
+pub(crate) const SAMPLE: u8 = 1;
+pub(crate) const SNAPSHOT: u8 = 2;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct SampleHeader {
+    kind: u8,
+    end: u8,
+    cpu: u16,
+    kernel_frames: u16,
+    user_frames: u16,
+    pid: u32,
+    tid: u32,
+    time: u64,
+    start_time: u64,
+    generation: u64,
+    exec_id: u32,
+    unused: u32,
+    comm: [u8; 16],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct SnapshotHeader {
+    kind: u8,
+    pages: u8,
+    pub cpu: u16,
+    frames_before: u32,
+    pub time: u64,
+    address: u64,
+    cursor: Cursor,
+    unreadable: [i8; 24],
+}
+
+const _: () = assert!(size_of::<SampleHeader>() == 64 && size_of::<SnapshotHeader>() == 192);
+
+/// One run of one program under a PID: reuse of the PID and exec both change it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Incarnation {
+    pub start_time: u64,
+    pub exec_id: u32,
+}
+
+pub struct Sample<'a> {
+    pub pid: u32,
+    pub tid: u32,
+    pub cpu: u16,
+    /// On the monotonic clock.
+    pub time: u64,
+    pub incarnation: Incarnation,
+    /// Of the mapping list that BPF walked with, or 0 if it had none.
+    pub generation: u64,
+    pub thread_name: &'a [u8; 16],
+    /// Leaf first. All but the first are return addresses.
+    pub kernel_frames: &'a [u64],
+    /// Leaf first. Each lies inside the instruction that was running, or that made the call.
+    pub user_frames: &'a [u64],
+    pub end: End,
+    pub snapshot: Option<Snapshot>,
+}
+
+impl<'a> Sample<'a> {
+    pub(crate) fn parse(record: &'a [u8]) -> Option<Self> {
+        let (header, frames) = record.split_at_checked(size_of::<SampleHeader>())?;
+        let header: &SampleHeader = bytemuck::try_from_bytes(header).ok()?;
+        let frames: &[u64] = bytemuck::try_cast_slice(frames).ok()?;
+        let (kernel_frames, user_frames) = frames.split_at_checked(header.kernel_frames.into())?;
+        Some(Self {
+            pid: header.pid,
+            tid: header.tid,
+            cpu: header.cpu,
+            time: header.time,
+            incarnation: Incarnation { start_time: header.start_time, exec_id: header.exec_id },
+            generation: header.generation,
+            thread_name: &header.comm,
+            kernel_frames,
+            user_frames,
+            end: End::from_code(header.end)?,
+            snapshot: None,
+        })
+    }
+}
+
+/// A walk that BPF handed over, with the stack that is left to walk.
+pub struct Snapshot {
+    pub(crate) header: SnapshotHeader,
+    stack: Vec<u8>,
+}
+
+impl Snapshot {
+    pub(crate) fn parse(record: &[u8]) -> Option<Self> {
+        let (header, stack) = record.split_at_checked(size_of::<SnapshotHeader>())?;
+        Some(Self { header: bytemuck::pod_read_unaligned(header), stack: stack.to_vec() })
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        self.header.cursor
+    }
+
+    /// How many of the sample's user frames lie inside the cursor's.
+    pub fn frames_before(&self) -> usize {
+        self.header.frames_before as usize
+    }
+}
+
+impl StackMemory for Snapshot {
+    fn word(&self, address: u64) -> Result<u64, End> {
+        let offset = address.wrapping_sub(self.header.address) as usize;
+        let bytes = self.stack.get(offset..).and_then(<[u8]>::first_chunk).ok_or(End::BeyondCopy)?;
+        let unreadable = |offset: usize| self.header.unreadable.get(offset / PAGE_BYTES) != Some(&0);
+        if unreadable(offset) || unreadable(offset + 7) {
+            return Err(End::StackUnreadable);
+        }
+        Ok(u64::from_le_bytes(*bytes))
+    }
+}

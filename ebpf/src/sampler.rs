@@ -1,0 +1,260 @@
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
+use aya::programs::PerfEvent;
+use aya::programs::perf_event::{
+    PerfEventConfig, PerfEventLinkId, PerfEventScope, SamplePolicy, SoftwareEvent,
+};
+use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
+use bytemuck::{Pod, Zeroable};
+use profcol_unwind::page::PageId;
+use rustix::process::{Resource, Rlimit};
+
+use crate::records::{SAMPLE, SNAPSHOT};
+use crate::slabs::SLAB_BYTES;
+use crate::sys::Plain;
+use crate::{Error, Incarnation, Sample, Slabs, Snapshot, host, sideband};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/profiler.o"));
+const PROGRAM: &str = "on_tick";
+const MIB: u64 = 1 << 20;
+/// The size of `struct walk`, rounded up.
+const BYTES_PER_CPU: u64 = 43 << 10;
+/// A preallocated hash entry, with the kernel's own fields and its bucket.
+const BYTES_PER_PROCESS: u64 = 96;
+const MIN_TABLE_BYTES: u64 = 2 * MIB;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub samples_per_second: u32,
+    /// For the ring, the per-CPU buffers, the process entries and the tables together.
+    pub memory_bytes: u64,
+    /// Sized from the rate if not given.
+    pub ring_bytes: Option<u64>,
+    pub max_processes: u32,
+    pub only_pid: Option<u32>,
+    pub min_process_age: Duration,
+    pub sample_idle: bool,
+    /// Sends a snapshot with every sample, so that the two walkers can be compared.
+    pub cross_check: bool,
+    pub check_kernel_version: bool,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct ProgramSettings {
+    namespace_device: u64,
+    namespace_inode: u64,
+    ring_bytes: u64,
+    min_age: u64,
+    only_pid: u32,
+    cross_check: u16,
+    idle: u16,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct ProcessEntry {
+    start_time: u64,
+    generation: u64,
+    exec_id: u32,
+    root: u32,
+}
+
+/// The loaded program. Dropping it stops the sampling.
+pub struct Sampler {
+    ebpf: Ebpf,
+    period_nanos: u64,
+    links: Vec<(u32, PerfEventLinkId)>,
+    shared: Array<MapData, [u64; 3]>,
+}
+
+/// What BPF knows of processes and their code.
+pub struct Tables {
+    pub pages: Slabs,
+    processes: HashMap<MapData, u32, Plain<ProcessEntry>>,
+}
+
+pub struct Ring {
+    records: RingBuf<MapData>,
+    snapshots: foldhash::HashMap<u16, Snapshot>,
+}
+
+/// Gives the ring's size and the number of slabs.
+fn divide_budget(settings: &Settings, cpus: u32) -> Result<(u64, u32), Error> {
+    // Room for two seconds of samples that are 100 frames deep.
+    let for_rate = (2048 * u64::from(settings.samples_per_second) * u64::from(cpus)).next_power_of_two();
+    let largest = 1 << (settings.memory_bytes / 3).max(MIB).ilog2();
+    let ring = settings.ring_bytes.unwrap_or(for_rate).clamp(MIB, largest);
+    let per_cpu = BYTES_PER_CPU + sideband::buffer_bytes(cpus) as u64;
+    let fixed = ring + per_cpu * u64::from(cpus) + BYTES_PER_PROCESS * u64::from(settings.max_processes);
+    match settings.memory_bytes.checked_sub(fixed).filter(|tables| *tables >= MIN_TABLE_BYTES) {
+        Some(tables) => Ok((ring, (tables / SLAB_BYTES) as u32)),
+        None => {
+            let needed_mib = ((fixed - ring + MIN_TABLE_BYTES) * 3 / 2).div_ceil(MIB);
+            Err(Error::BudgetTooSmall { budget_mib: settings.memory_bytes / MIB, cpus, needed_mib })
+        }
+    }
+}
+
+fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T, Error> {
+    let map = ebpf.take_map(name).expect("the object that we built has this map");
+    T::try_from(map).map_err(Error::during("open a BPF map"))
+}
+
+impl Sampler {
+    /// Loads the program without attaching it.
+    pub fn load(settings: &Settings) -> Result<(Self, Tables, Ring), Error> {
+        host::check_capabilities()?;
+        if settings.check_kernel_version {
+            host::check_running_kernel()?;
+        }
+        let (namespace_device, namespace_inode) = host::pid_namespace()?;
+        let btf = Btf::from_sys_fs().map_err(|error| Error::NoBtf(error.to_string()))?;
+        let cpus = host::cpu_slots()?;
+        let (ring_bytes, slabs) = divide_budget(settings, cpus)?;
+        // Before Linux 5.11 maps count as locked memory. If this fails, creating them says so.
+        let _ = rustix::process::setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+
+        let program_settings = Plain(ProgramSettings {
+            namespace_device,
+            namespace_inode,
+            ring_bytes,
+            min_age: settings.min_process_age.as_nanos().try_into().unwrap_or(u64::MAX),
+            only_pid: settings.only_pid.unwrap_or(0),
+            cross_check: settings.cross_check.into(),
+            idle: settings.sample_idle.into(),
+        });
+        let mut ebpf = EbpfLoader::new()
+            .btf(Some(&btf))
+            .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
+            .override_global("settings", &program_settings, true)
+            .map_max_entries("walks", cpus)
+            .map_max_entries("processes", settings.max_processes)
+            .map_max_entries("slabs", slabs)
+            .map_max_entries("records", ring_bytes as u32)
+            .load(OBJECT)
+            .map_err(Error::during("create the BPF maps"))?;
+        program(&mut ebpf).load().map_err(Error::during("load the BPF program"))?;
+
+        let pages = Slabs::new(take_map(&mut ebpf, "slabs")?);
+        let tables = Tables { pages, processes: take_map(&mut ebpf, "processes")? };
+        let ring = Ring { records: take_map(&mut ebpf, "records")?, snapshots: Default::default() };
+        let shared = take_map(&mut ebpf, "shared")?;
+        let period_nanos = 1_000_000_000 / u64::from(settings.samples_per_second);
+        Ok((Self { ebpf, period_nanos, links: Vec::new(), shared }, tables, ring))
+    }
+
+    pub fn period_nanos(&self) -> u64 {
+        self.period_nanos
+    }
+
+    /// Samples exactly these CPUs from now on.
+    pub fn sample_on(&mut self, cpus: &[u32]) -> Result<(), Error> {
+        let program = program(&mut self.ebpf);
+        for (_, link) in self.links.extract_if(.., |(cpu, _)| !cpus.contains(cpu)) {
+            program.detach(link).map_err(Error::during("stop a clock event"))?;
+        }
+        for &cpu in cpus {
+            if self.links.iter().all(|(attached, _)| *attached != cpu) {
+                let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+                let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+                let link = program.attach(clock, scope, SamplePolicy::Period(self.period_nanos), false);
+                self.links.push((cpu, link.map_err(Error::during("open a clock event"))?));
+            }
+        }
+        Ok(())
+    }
+
+    /// How many samples have found the ring full.
+    pub fn lost_samples(&self) -> u64 {
+        self.shared.get(&0, 0).map_or(0, |shared| shared[0])
+    }
+}
+
+fn program(ebpf: &mut Ebpf) -> &mut PerfEvent {
+    let program = ebpf.program_mut(PROGRAM).and_then(|program| program.try_into().ok());
+    program.expect("the object that we built has this program")
+}
+
+impl Tables {
+    /// Gives BPF a process's mappings. `generation` is above 0 and never used twice. False if there is no room.
+    pub fn publish(&mut self, pid: u32, incarnation: Incarnation, generation: u64, root: PageId) -> bool {
+        let Incarnation { start_time, exec_id } = incarnation;
+        self.processes
+            .insert(pid, Plain(ProcessEntry { start_time, generation, exec_id, root: root.0 }), 0)
+            .is_ok()
+    }
+
+    /// Makes BPF drop the process's samples.
+    pub fn exclude(&mut self, pid: u32, incarnation: Incarnation) -> bool {
+        self.publish(pid, incarnation, 0, PageId(0))
+    }
+
+    pub fn withdraw(&mut self, pid: u32) {
+        // It fails only if there is no such entry.
+        let _ = self.processes.remove(&pid);
+    }
+}
+
+impl Ring {
+    /// Hands over the samples that are ready, and stops after the first that was taken later than `until`.
+    pub fn drain(&mut self, until: u64, mut handle: impl FnMut(Sample<'_>)) {
+        while let Some(record) = self.records.next() {
+            match record.first() {
+                Some(&SNAPSHOT) => self.snapshots.extend(Snapshot::parse(&record).map(|s| (s.header.cpu, s))),
+                Some(&SAMPLE) => {
+                    let Some(mut sample) = Sample::parse(&record) else { continue };
+                    let time = sample.time;
+                    sample.snapshot = self.snapshots.remove(&sample.cpu).filter(|s| s.header.time == time);
+                    handle(sample);
+                    if time > until {
+                        break;
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.records.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(memory_mib: u64) -> Settings {
+        Settings {
+            samples_per_second: 19,
+            memory_bytes: memory_mib * MIB,
+            ring_bytes: None,
+            max_processes: 8192,
+            only_pid: None,
+            min_process_age: Duration::ZERO,
+            sample_idle: false,
+            cross_check: false,
+            check_kernel_version: true,
+        }
+    }
+
+    #[test]
+    fn the_default_budget_leaves_room_for_tables_on_192_cpus() {
+        assert_eq!(divide_budget(&settings(48), 192).unwrap(), (8 * MIB, 25));
+    }
+
+    #[test]
+    fn the_budget_that_the_error_suggests_is_enough() {
+        for cpus in [64, 192, 1024] {
+            let Err(Error::BudgetTooSmall { needed_mib, .. }) = divide_budget(&settings(4), cpus) else {
+                panic!()
+            };
+            assert!(divide_budget(&settings(needed_mib), cpus).is_ok());
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The system calls that no library of ours wraps. All of this crate's `unsafe` is here.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytemuck::{Pod, Zeroable};
+use profcol_unwind::page::{PAGE_BYTES, Page};
+use rustix::mm::{MapFlags, ProtFlags};
+use rustix::time::ClockId;
+
+/// Lets aya copy any plain value to and from a map.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Plain<T>(pub T);
+
+// SAFETY: bytemuck's `Pod` promises all that aya's does.
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+
+/// The clock of samples and sideband events.
+pub fn monotonic_nanos() -> u64 {
+    let now = rustix::time::clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// Returns freed heap to the system, which glibc does not do for gaps in the middle.
+pub fn release_free_memory() {
+    // SAFETY: the call has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+fn owned_fd(result: libc::c_long) -> io::Result<OwnedFd> {
+    if result < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the kernel just opened this descriptor, and nothing else holds it.
+    Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
+}
+
+/// The kernel times BPF programs for as long as this is held.
+pub struct BpfStatistics {
+    _held: OwnedFd,
+}
+
+impl BpfStatistics {
+    pub fn enable() -> io::Result<Self> {
+        const BPF_ENABLE_STATS: libc::c_int = 32;
+        let run_time = 0u32;
+        // SAFETY: the kernel reads the four bytes of `run_time` and keeps no pointer.
+        let result =
+            unsafe { libc::syscall(libc::SYS_bpf, BPF_ENABLE_STATS, &run_time, size_of_val(&run_time)) };
+        Ok(Self { _held: owned_fd(result)? })
+    }
+}
+
+struct SharedMemory {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: the mapping belongs to this value alone, and to no thread.
+unsafe impl Send for SharedMemory {}
+
+impl SharedMemory {
+    fn map(fd: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so nothing existing is replaced.
+        let start = unsafe { rustix::mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, fd, 0)? };
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
+    }
+}
+
+impl Drop for SharedMemory {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and every reference into it borrowed `self`.
+        let _ = unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+/// The pages of a BPF array that only this process writes.
+pub(crate) struct MappedPages(SharedMemory);
+
+impl MappedPages {
+    pub fn map(array: BorrowedFd<'_>, pages: usize) -> io::Result<Self> {
+        SharedMemory::map(array, pages * PAGE_BYTES).map(Self)
+    }
+
+    pub fn pages(&self) -> &[Page] {
+        // SAFETY: the mapping is aligned and of this length, any bytes are a `Page`, and BPF only reads.
+        unsafe { std::slice::from_raw_parts(self.0.start.as_ptr().cast(), self.0.len / PAGE_BYTES) }
+    }
+
+    pub fn pages_mut(&mut self) -> &mut [Page] {
+        // SAFETY: as above, and `self` is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.0.start.as_ptr().cast(), self.0.len / PAGE_BYTES) }
+    }
+}
+
+/// `perf_event_attr`, as far as we set it.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct PerfAttributes {
+    pub kind: u32,
+    pub size: u32,
+    pub config: u64,
+    pub period: u64,
+    pub sample_type: u64,
+    pub read_format: u64,
+    pub flags: u64,
+    pub wakeup_bytes: u32,
+    pub breakpoint_type: u32,
+    pub unused: [u32; 9],
+    pub clock: i32,
+}
+
+/// A perf event on one CPU, with the buffer that the kernel writes its records to.
+pub(crate) struct PerfBuffer {
+    memory: SharedMemory,
+    fd: OwnedFd,
+}
+
+impl PerfBuffer {
+    const HEAD: usize = 1024;
+    const TAIL: usize = 1032;
+
+    /// `bytes` is a power of two, and at least a page.
+    pub fn open(attributes: PerfAttributes, cpu: u32, bytes: usize) -> io::Result<Self> {
+        const CLOSE_ON_EXEC: libc::c_ulong = 8;
+        let attributes = PerfAttributes { size: size_of::<PerfAttributes>() as u32, ..attributes };
+        // SAFETY: the kernel reads `attributes.size` bytes and keeps no pointer.
+        let result =
+            unsafe { libc::syscall(libc::SYS_perf_event_open, &attributes, -1, cpu, -1, CLOSE_ON_EXEC) };
+        let fd = owned_fd(result)?;
+        Ok(Self { memory: SharedMemory::map(fd.as_fd(), PAGE_BYTES + bytes)?, fd })
+    }
+
+    fn position(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: both offsets are aligned words of the first page, which the kernel accesses atomically.
+        unsafe { self.memory.start.add(offset).cast().as_ref() }
+    }
+
+    /// Replaces the content of `records` with what the kernel has written since the last call.
+    pub fn take(&mut self, records: &mut Vec<u8>) {
+        let capacity = self.memory.len - PAGE_BYTES;
+        let head = self.position(Self::HEAD).load(Ordering::Acquire);
+        let tail = self.position(Self::TAIL).load(Ordering::Relaxed);
+        let (start, len) = (tail as usize % capacity, (head.wrapping_sub(tail) as usize).min(capacity));
+        let before_wrap = len.min(capacity - start);
+        records.clear();
+        for (offset, len) in [(start, before_wrap), (0, len - before_wrap)] {
+            // SAFETY: the range is inside the mapping, and the kernel leaves it alone until the tail moves.
+            records.extend_from_slice(unsafe {
+                std::slice::from_raw_parts(self.memory.start.add(PAGE_BYTES + offset).as_ptr(), len)
+            });
+        }
+        if len > 0 {
+            self.position(Self::TAIL).store(head, Ordering::Release);
+        }
+    }
+}
+
+impl AsFd for PerfBuffer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
