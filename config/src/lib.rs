@@ -1,0 +1,90 @@
+//! The collector's YAML grammar, with errors that name file, line and key.
+//!
+//! Settings are plain serde structs. Unknown keys are always refused, `std::time::Duration` reads Go's
+//! syntax, and a key without a value keeps its default.
+
+mod decode;
+mod duration;
+mod error;
+mod expand;
+mod id;
+mod node;
+mod placed;
+mod print;
+mod source;
+mod types;
+mod yaml;
+
+use std::cell::RefCell;
+
+use serde::de::DeserializeOwned;
+
+pub use duration::{format_duration, parse_duration};
+pub use error::{Error, suggestion};
+pub use id::ComponentId;
+use node::{Kind, Node};
+pub use print::printable;
+pub use types::{Ignored, Joined, Optional, Secret, Unsupported};
+
+/// The largest document, and the longest text that `${}` may give.
+const MAX_BYTES: usize = 16 << 20;
+
+/// All sources merged and expanded, before any component has read its part.
+pub struct Config {
+    root: Node,
+    warnings: RefCell<Vec<String>>,
+}
+
+impl Config {
+    /// Takes the values of `--config` and of `--set`.
+    pub fn load(uris: &[String], overrides: &[String]) -> Result<Self, Error> {
+        Self::load_with(uris, overrides, &|name| std::env::var_os(name).map(|v| v.to_string_lossy().into()))
+    }
+
+    fn load_with(uris: &[String], overrides: &[String], env: source::Environment<'_>) -> Result<Self, Error> {
+        let documents = uris.iter().map(|uri| source::read_document(uri, env));
+        let mut documents = documents.chain(overrides.iter().map(|text| source::read_override(text)));
+        let mut root = documents.next().ok_or_else(|| Error::new("give a configuration with --config"))??;
+        for document in documents {
+            root.merge(document?);
+        }
+        let warnings = expand::expand(&mut root, env)?;
+        Ok(Self { root, warnings: warnings.into() })
+    }
+
+    /// Reads the value at `path`. One that is missing reads like an empty map.
+    pub fn decode<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Error> {
+        let (node, exact) = self.root.nearest(path);
+        let absent = Node::new(Kind::Null, &node.origin);
+        let (value, warnings) = decode::decode(if exact { node } else { &absent }, path.join("."))?;
+        self.warnings.borrow_mut().extend(warnings);
+        Ok(value)
+    }
+
+    /// The keys of the map at `path`, in the order they were written.
+    pub fn keys(&self, path: &[&str]) -> Result<Vec<&str>, Error> {
+        match self.root.nearest(path) {
+            (Node { kind: Kind::Map(entries), .. }, true) => {
+                Ok(entries.iter().map(|(key, _)| &**key).collect())
+            }
+            (Node { kind: Kind::Null, .. }, _) | (_, false) => Ok(Vec::new()),
+            (other, true) => Err(self.error_at(path, format!("expected a map, found {}", other.describe()))),
+        }
+    }
+
+    /// An error at the line of `path`, or of the nearest key above it that is written down.
+    pub fn error_at(&self, path: &[&str], message: impl Into<String>) -> Error {
+        Error::new(message).at(&self.root.nearest(path).0.origin, &path.join("."))
+    }
+
+    pub fn warn(&self, warning: Error) {
+        self.warnings.borrow_mut().push(warning.to_string());
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.warnings.take()
+    }
+}
+
+#[cfg(test)]
+mod tests;

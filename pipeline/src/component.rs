@@ -1,0 +1,99 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+
+use crate::{Batch, Signal};
+
+pub type StartError = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stop {
+    /// Nothing takes over, so whatever is held has to leave now.
+    Final,
+    /// A component with the same id and signals starts next, and finds what this one left in `Context::shared`.
+    Reload,
+}
+
+/// Anything in the graph. Creating one has no effect outside the process: that begins with `start`.
+#[async_trait]
+pub trait Component: Send + Sync {
+    /// Called after everything downstream has started.
+    async fn start(&self) -> Result<(), StartError> {
+        Ok(())
+    }
+
+    /// Called after everything upstream has stopped.
+    async fn stop(&self, _: Stop) {}
+}
+
+/// A processor or an exporter.
+#[async_trait]
+pub trait Consumer: Component {
+    /// `Ok` is the acknowledgement: the sender may forget the batch.
+    async fn consume(&self, batch: Batch) -> Result<(), ConsumeError>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct ConsumeError {
+    pub message: String,
+    /// Whether the same batch can succeed later.
+    pub retryable: bool,
+    /// How long the sender is asked to wait.
+    pub retry_after: Option<Duration>,
+    /// The gRPC status that a backend gave, which a receiver passes on.
+    pub grpc_code: Option<i32>,
+}
+
+impl ConsumeError {
+    pub fn retryable(message: impl Into<String>) -> Self {
+        Self { retryable: true, ..Self::permanent(message) }
+    }
+
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self { message: message.into(), retryable: false, retry_after: None, grpc_code: None }
+    }
+
+    /// One result for many. If a retry can help any of them, it asks for one.
+    pub fn join(results: impl IntoIterator<Item = Result<(), Self>>) -> Result<(), Self> {
+        let errors = results.into_iter().filter_map(Result::err);
+        errors.max_by_key(|error| (error.retryable, error.retry_after)).map_or(Ok(()), Err)
+    }
+}
+
+/// What follows a component in its pipeline.
+#[derive(Clone)]
+pub struct Next(Arc<[Arc<dyn Consumer>]>);
+
+impl Next {
+    pub fn new(consumers: impl IntoIterator<Item = Arc<dyn Consumer>>) -> Self {
+        Self(consumers.into_iter().collect())
+    }
+
+    pub(crate) fn merged(all: impl IntoIterator<Item = Self>) -> Self {
+        Self::new(all.into_iter().flat_map(|next| next.0.to_vec()))
+    }
+
+    /// Several consumers get the batch at the same time, so a slow one holds up no other.
+    pub async fn send(&self, batch: Batch) -> Result<(), ConsumeError> {
+        match &*self.0 {
+            [only] => only.consume(batch).await,
+            all => ConsumeError::join(join_all(all.iter().map(|each| each.consume(batch.clone()))).await),
+        }
+    }
+}
+
+/// The pipelines that a receiver feeds.
+#[derive(Clone, Default)]
+pub struct Outputs(pub(crate) BTreeMap<Signal, Next>);
+
+impl Outputs {
+    pub fn get(&self, signal: Signal) -> Option<&Next> {
+        self.0.get(&signal)
+    }
+}

@@ -1,0 +1,24 @@
+//! pprof's `profile.proto`.
+
+mod columns;
+mod encode;
+
+pub use encode::{encode, encode_by_type};
+
+/// The attributes in which OTLP keeps what only pprof has.
+mod keys {
+    pub const SAMPLE_TYPE_ORDER: &str = "pprof.scope.sample_type_order";
+    pub const DEFAULT_SAMPLE_TYPE: &str = "pprof.scope.default_sample_type";
+    pub const DROP_FRAMES: &str = "pprof.profile.drop_frames";
+    pub const KEEP_FRAMES: &str = "pprof.profile.keep_frames";
+    pub const DOC_URL: &str = "pprof.profile.doc_url";
+    pub const COMMENT: &str = "pprof.profile.comment";
+    pub const IS_FOLDED: &str = "pprof.location.is_folded";
+    /// In the order of their fields, from 7.
+    pub const MAPPING_FLAGS: [&str; 4] = [
+        "pprof.mapping.has_functions",
+        "pprof.mapping.has_filenames",
+        "pprof.mapping.has_line_numbers",
+        "pprof.mapping.has_inline_frames",
+    ];
+}
