@@ -1,6 +1,7 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
@@ -39,6 +40,13 @@ impl Contents {
         match self {
             Self::File { size, .. } => *size,
             Self::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+
+    pub(crate) fn modified(&self) -> Option<SystemTime> {
+        match self {
+            Self::File { file, .. } => file.metadata().ok()?.modified().ok(),
+            Self::Memory(_) => None,
         }
     }
 

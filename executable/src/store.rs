@@ -1,7 +1,7 @@
 use std::fs::File;
 use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::HashMap;
 
@@ -27,6 +27,14 @@ pub struct Executable {
     pub elf: Elf,
     pub build_ids: BuildIds,
     pub htlhash: String,
+    modified: Option<SystemTime>,
+}
+
+impl Executable {
+    /// False once someone has written over the file in place, so that it no longer holds what was mapped.
+    pub fn is_unmodified(&self) -> bool {
+        self.elf.contents.modified() == self.modified
+    }
 }
 
 struct Entry {
@@ -82,7 +90,7 @@ impl Store {
 
     fn add(&self, contents: Contents, identity: Option<FileIdentity>) -> Result<Arc<Executable>, Error> {
         // Reading can stall, so it happens outside the lock.
-        let htlhash = contents.htlhash()?;
+        let (modified, htlhash) = (contents.modified(), contents.htlhash()?);
         let elf = Elf::parse(contents)?;
         let build_ids = elf.build_ids();
 
@@ -92,7 +100,7 @@ impl Store {
         }
         let id = FileId(NonZeroU64::MIN.saturating_add(files.opened));
         files.opened += 1;
-        let executable = Arc::new(Executable { id, elf, build_ids, htlhash });
+        let executable = Arc::new(Executable { id, elf, build_ids, htlhash, modified });
         files.by_identity.extend(identity.map(|identity| (identity, id)));
         files.by_id.insert(id, Entry { executable: executable.clone(), identity, last_used: Instant::now() });
         Ok(executable)

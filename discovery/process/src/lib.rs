@@ -1,0 +1,106 @@
+//! What `/proc` says about a process. Any process can end at any moment, so answers are optional.
+
+mod maps;
+mod open;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
+
+pub use maps::{CodeKind, CodeMapping};
+
+const MAX_ENVIRONMENT_BYTES: u64 = 2 << 20;
+
+/// A process, by its number or by that of one of its threads. Once the main thread has ended, only the
+/// others still show the address space.
+#[derive(Clone, Copy, Debug)]
+pub struct Task(pub u32);
+
+impl Task {
+    fn path(self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.0)
+    }
+
+    pub fn executable_path(self) -> Option<Vec<u8>> {
+        let path = fs::read_link(self.path("exe")).ok()?.into_os_string().into_vec();
+        Some(maps::without_deleted(&path).to_vec())
+    }
+
+    /// The fields of `stat` that follow the command's name, which can hold anything.
+    fn stat(self) -> Option<Vec<String>> {
+        let stat = fs::read(self.path("stat")).ok()?;
+        let fields = stat.rsplit(|byte| *byte == b')').next()?;
+        Some(String::from_utf8_lossy(fields).split_whitespace().map(str::to_owned).collect())
+    }
+
+    pub fn parent(self) -> Option<u32> {
+        self.stat()?.get(1)?.parse().ok()
+    }
+
+    /// Whether any thread is left.
+    pub fn is_running(self) -> bool {
+        const THREAD_COUNT: usize = 17;
+        self.stat().is_some_and(|fields| {
+            fields.first().is_some_and(|state| state != "Z")
+                || fields.get(THREAD_COUNT).is_some_and(|count| count != "1")
+        })
+    }
+
+    /// The process that this thread belongs to.
+    pub fn process(self) -> Option<u32> {
+        let status = fs::read(self.path("status")).ok()?;
+        String::from_utf8_lossy(&status)
+            .lines()
+            .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+    }
+
+    /// The variables among `names` that the process started with.
+    pub fn environment(self, names: &[String]) -> Vec<(String, String)> {
+        let mut bytes = Vec::new();
+        if !names.is_empty() {
+            let file = File::open(self.path("environ"));
+            let _ = file.and_then(|file| file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut bytes));
+        }
+        let value_of = |name: &String| {
+            let mut entries = bytes.split(|byte| *byte == 0);
+            let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+            Some((name.clone(), String::from_utf8_lossy(value).into_owned()))
+        };
+        names.iter().filter_map(value_of).collect()
+    }
+}
+
+/// The vDSO, which the kernel gives to every 64-bit process alike.
+pub fn vdso_image() -> Option<Vec<u8>> {
+    let mappings = Task(std::process::id()).code_mappings()?;
+    let vdso = mappings.iter().find(|mapping| mapping.kind() == CodeKind::Vdso)?;
+    let mut image = vec![0; (vdso.end - vdso.start) as usize];
+    File::open("/proc/self/mem").and_then(|memory| memory.read_exact_at(&mut image, vdso.start)).ok()?;
+    Some(image)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_is_described_until_it_has_ended() {
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", "echo; read line"]).env("WANTED", "a=b").env("WANTED_NOT", "x");
+        let mut child =
+            command.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped()).spawn().unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let task = Task(child.id());
+        assert_eq!(task.parent(), Some(std::process::id()));
+        assert_eq!(task.environment(&["WANTED".into(), "UNSET".into()]), [("WANTED".into(), "a=b".into())]);
+        assert!(task.is_running());
+        child.wait().unwrap();
+        assert!(!task.is_running());
+    }
+
+    #[test]
+    fn the_vdso_is_an_elf_file() {
+        assert!(vdso_image().unwrap().starts_with(b"\x7fELF"));
+    }
+}

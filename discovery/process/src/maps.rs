@@ -1,0 +1,90 @@
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
+use crate::Task;
+
+/// An executable mapping.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CodeMapping {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub device: (u32, u32),
+    pub inode: u64,
+    pub path: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CodeKind {
+    File,
+    Vdso,
+    /// Code that a program wrote into its own memory.
+    Anonymous,
+}
+
+impl CodeMapping {
+    pub fn kind(&self) -> CodeKind {
+        let is_shared_memory =
+            [&b"/dev/zero"[..], b"/SYSV", b"/anon_hugepage"].iter().any(|p| self.path.starts_with(p));
+        match &self.path[..] {
+            b"[vdso]" => CodeKind::Vdso,
+            _ if self.inode == 0 || is_shared_memory => CodeKind::Anonymous,
+            _ => CodeKind::File,
+        }
+    }
+
+    /// The path that the file has, or had.
+    pub fn file_path(&self) -> &[u8] {
+        without_deleted(&self.path)
+    }
+
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |byte| *byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let (start, end) = field()?.split_once('-')?;
+        field().filter(|permissions| permissions.contains('x'))?;
+        let (offset, (major, minor), inode) = (field()?, field()?.split_once(':')?, field()?);
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        Some(Self {
+            start: hex(start)?,
+            end: hex(end)?,
+            offset: hex(offset)?,
+            device: (hex(major)? as u32, hex(minor)? as u32),
+            inode: inode.parse().ok()?,
+            path: fields.next().unwrap_or_default().trim_ascii_start().to_vec(),
+        })
+    }
+}
+
+pub(crate) fn without_deleted(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b" (deleted)").unwrap_or(path)
+}
+
+impl Task {
+    /// In order of address. Nothing if the task has no address space any more.
+    pub fn code_mappings(self) -> Option<Vec<CodeMapping>> {
+        let lines = BufReader::with_capacity(16 << 10, File::open(self.path("maps")).ok()?).split(b'\n');
+        let mappings: Vec<_> =
+            lines.map_while(Result::ok).filter_map(|line| CodeMapping::parse(&line)).collect();
+        (!mappings.is_empty()).then_some(mappings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_keep_their_spaces_and_bytes() {
+        let mapping =
+            CodeMapping::parse(b"1000-3000 r-xp 00002000 fe:01 77     /a b/\xff.so (deleted)").unwrap();
+        assert_eq!((mapping.start, mapping.end, mapping.offset), (0x1000, 0x3000, 0x2000));
+        assert_eq!((mapping.device, mapping.inode, mapping.kind()), ((254, 1), 77, CodeKind::File));
+        assert_eq!(mapping.file_path(), b"/a b/\xff.so");
+        assert_eq!(
+            CodeMapping::parse(b"1000-3000 rwxp 00000000 00:00 0").unwrap().kind(),
+            CodeKind::Anonymous
+        );
+        assert_eq!(CodeMapping::parse(b"1000-3000 rw-p 00000000 00:00 0 [heap]"), None);
+    }
+}

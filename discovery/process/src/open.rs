@@ -1,0 +1,97 @@
+//! Opens the file behind a mapping, and never another that has taken its name.
+
+use std::fs::{self, File, Metadata};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+use crate::maps::without_deleted;
+use crate::{CodeMapping, Task};
+
+/// Opening a device or a pipe can have effects or block, so a file is first only looked at.
+const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+fn inspect(handle: OwnedFd) -> Option<(File, Metadata)> {
+    let handle = File::from(handle);
+    let metadata = handle.metadata().ok().filter(Metadata::is_file)?;
+    Some((handle, metadata))
+}
+
+fn link_to(handle: &File) -> String {
+    format!("/proc/self/fd/{}", handle.as_raw_fd())
+}
+
+fn unchanged_since(metadata: &Metadata, time: SystemTime) -> bool {
+    let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+    time.duration_since(UNIX_EPOCH).is_ok_and(|time| changed <= time)
+}
+
+impl Task {
+    /// Opens the file of `mapping`, which is known to have been in place at `mapped_at`.
+    pub fn open_mapped(self, mapping: &CodeMapping, mapped_at: SystemTime) -> Option<File> {
+        let in_range = |range: &CodeMapping| {
+            self.through_link(&format!("map_files/{:x}-{:x}", range.start, range.end), mapping, mapped_at)
+        };
+        // The kernel may have split or joined the range since.
+        let in_current_range = || {
+            let current = self.code_mappings()?;
+            in_range(current.iter().find(|now| now.start < mapping.end && mapping.start < now.end)?)
+        };
+        let handle = in_range(mapping)
+            .or_else(|| by_name(&self.path("root"), mapping, mapped_at))
+            .or_else(|| self.through_link("exe", mapping, mapped_at))
+            .or_else(in_current_range)
+            .or_else(|| by_name("/", mapping, mapped_at))?;
+        File::open(link_to(&handle)).ok()
+    }
+
+    /// The link leads to what is mapped now, which may be something newer.
+    fn through_link(self, link: &str, mapping: &CodeMapping, mapped_at: SystemTime) -> Option<File> {
+        let (handle, metadata) = inspect(rustix::fs::open(self.path(link), LOOK, Mode::empty()).ok()?)?;
+        let unchanged = unchanged_since(&metadata, mapped_at);
+        let is_same = if metadata.ino() == mapping.inode {
+            // Deleting or renaming a file changes it, but not its content.
+            unchanged || metadata.modified().is_ok_and(|written| written <= mapped_at)
+        } else {
+            // On overlayfs, a mapping and its file can show different inodes.
+            let path = fs::read_link(link_to(&handle)).ok()?;
+            unchanged && without_deleted(path.as_os_str().as_bytes()) == mapping.file_path()
+        };
+        is_same.then_some(handle)
+    }
+}
+
+fn by_name(root: &str, mapping: &CodeMapping, mapped_at: SystemTime) -> Option<File> {
+    let root = rustix::fs::open(root, LOOK, Mode::empty()).ok()?;
+    let handle =
+        rustix::fs::openat2(root, mapping.file_path(), LOOK, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
+    let (handle, metadata) = inspect(handle)?;
+    (metadata.ino() == mapping.inode && unchanged_since(&metadata, mapped_at)).then_some(handle)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_of_an_ended_process_is_opened_only_if_it_is_the_same() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (inode, path) =
+            (file.as_file().metadata().unwrap().ino(), file.path().as_os_str().as_bytes().to_vec());
+        let mapping = CodeMapping { inode, path, ..CodeMapping::default() };
+        let (ended, now) = (Task(u32::MAX), SystemTime::now());
+        assert!(ended.open_mapped(&mapping, now).is_some());
+        assert!(ended.open_mapped(&mapping, now - Duration::from_secs(60)).is_none());
+        assert!(ended.open_mapped(&CodeMapping { inode: inode + 1, ..mapping }, now).is_none());
+    }
+
+    #[test]
+    fn a_device_is_never_opened() {
+        let inode = fs::metadata("/dev/null").unwrap().ino();
+        let mapping = CodeMapping { inode, path: b"/dev/null".to_vec(), ..CodeMapping::default() };
+        assert!(Task(u32::MAX).open_mapped(&mapping, SystemTime::now()).is_none());
+    }
+}

@@ -1,0 +1,113 @@
+//! The `symbolize` processor: gives frames their functions, files and lines.
+
+mod worker;
+
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use profcol_model::Dictionary;
+use profcol_pipeline::{
+    Batch, Component, ConsumeError, Consumer, Context, Data, Factory, Invalid, Meter, Next, ProcessorFactory,
+    Signal, StartError, async_trait, lock,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::worker::{Job, Worker};
+
+const MAX_WAITING_BATCHES: usize = 256;
+/// DWARF can nest deeply, and a stack takes memory only as far as it is used.
+const STACK_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    dwarf_memory_mib: u32,
+    timeout: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { dwarf_memory_mib: 64, timeout: Duration::from_secs(20) }
+    }
+}
+
+pub struct SymbolizeFactory;
+
+impl Factory for SymbolizeFactory {
+    type Config = Config;
+    const NAME: &str = "symbolize";
+    const SIGNALS: &[Signal] = &[Signal::Profiles];
+}
+
+impl ProcessorFactory for SymbolizeFactory {
+    fn create(
+        &self,
+        config: &Config,
+        context: &mut Context<'_>,
+        next: Next,
+    ) -> Result<Arc<dyn Consumer>, Invalid> {
+        Invalid::unless(!config.timeout.is_zero(), "timeout", "must be above 0")?;
+        let (jobs, inbox) = sync_channel(MAX_WAITING_BATCHES);
+        Ok(Arc::new(Symbolize {
+            unstarted: Mutex::new(Some((
+                Worker::new(context, (config.dwarf_memory_mib as usize) << 20),
+                inbox,
+            ))),
+            jobs,
+            timeout: config.timeout,
+            skipped: context.counter("profcol_symbolize_batches_skipped", &[]),
+            next,
+        }))
+    }
+}
+
+struct Symbolize {
+    unstarted: Mutex<Option<(Worker, Receiver<Job>)>>,
+    jobs: SyncSender<Job>,
+    timeout: Duration,
+    skipped: Meter,
+    next: Next,
+}
+
+impl Symbolize {
+    /// Gives nothing if the worker is too slow, as it is on a mount that has stalled.
+    async fn named(&self, dictionary: Arc<Dictionary>) -> Option<Dictionary> {
+        let (reply, answer) = tokio::sync::oneshot::channel();
+        self.jobs.try_send(Job { dictionary, reply }).ok()?;
+        tokio::time::timeout(self.timeout, answer).await.ok()?.ok()
+    }
+}
+
+#[async_trait]
+impl Component for Symbolize {
+    async fn start(&self) -> Result<(), StartError> {
+        if let Some((worker, inbox)) = lock(&self.unstarted).take() {
+            std::thread::Builder::new()
+                .name("symbolize".into())
+                .stack_size(STACK_BYTES)
+                .spawn(move || worker.run(&inbox))?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Consumer for Symbolize {
+    async fn consume(&self, mut batch: Batch) -> Result<(), ConsumeError> {
+        if let Data::Profiles(profiles) = &mut batch.data
+            && profiles.dictionary.mappings.iter().any(|mapping| mapping.local_file.is_some())
+        {
+            match self.named(profiles.dictionary.clone()).await {
+                Some(dictionary) => Arc::make_mut(profiles).dictionary = Arc::new(dictionary),
+                None => {
+                    self.skipped.add(1);
+                    tracing::warn!(
+                        "a profile goes on without names, because reading them took longer than `timeout`"
+                    );
+                }
+            }
+        }
+        self.next.send(batch).await
+    }
+}

@@ -1,0 +1,113 @@
+//! The thread that reads symbols, away from the async workers.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use profcol_executable::{ElfAddress, FileId, Store};
+use profcol_model::{Dictionary, DictionaryBuilder, Function, Line, MappingIndex, Ragged};
+use profcol_pipeline::{Context, Meter};
+use profcol_symbolize::{Frame, Miss, Symbolizer};
+use tokio::sync::oneshot;
+
+pub(crate) struct Job {
+    pub dictionary: Arc<Dictionary>,
+    pub reply: oneshot::Sender<Dictionary>,
+}
+
+pub(crate) struct Worker {
+    store: Arc<Store>,
+    dwarf_bytes: usize,
+    named: Meter,
+    missed: [Meter; Miss::ALL.len()],
+    over_budget: Meter,
+}
+
+impl Worker {
+    pub fn new(context: &Context<'_>, dwarf_bytes: usize) -> Self {
+        Self {
+            store: context.shared(""),
+            dwarf_bytes,
+            named: context.counter("profcol_symbolize_locations_named", &[]),
+            missed: Miss::ALL.map(|miss| {
+                context.counter("profcol_symbolize_locations_missed", &[("reason", miss.reason())])
+            }),
+            over_budget: context.counter("profcol_symbolize_dwarf_reads_over_budget", &[]),
+        }
+    }
+
+    pub fn run(self, inbox: &Receiver<Job>) {
+        let mut symbolizer = Symbolizer::new(self.dwarf_bytes);
+        loop {
+            match inbox.recv_timeout(Duration::from_secs(60)) {
+                Ok(job) if !job.reply.is_closed() => {
+                    let refusals = symbolizer.budget_refusals();
+                    let _ = job.reply.send(self.name(&job.dictionary, &mut symbolizer));
+                    self.over_budget.add((symbolizer.budget_refusals() - refusals) as usize);
+                }
+                Ok(_) | Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            symbolizer.tidy(&self.store);
+        }
+    }
+
+    fn name(&self, old: &Dictionary, symbolizer: &mut Symbolizer) -> Dictionary {
+        let mut unnamed: Vec<(MappingIndex, u64, usize)> = (old.locations().enumerate())
+            .filter(|(_, location)| location.lines.is_empty())
+            .map(|(position, location)| (location.mapping, location.address, position))
+            .collect();
+        unnamed.sort_unstable();
+
+        let mut builder = DictionaryBuilder::from(old.clone());
+        let mut found: Vec<(usize, Line)> = Vec::new();
+        for of_mapping in unnamed.chunk_by(|a, b| a.0 == b.0) {
+            let mapping = old.mapping(of_mapping[0].0);
+            let Some(file) = mapping.local_file.map(FileId) else { continue };
+            let count = |result: Result<(), Miss>| {
+                result.map_or_else(|miss| &self.missed[miss as usize], |()| &self.named).add(1)
+            };
+            if file == FileId::KERNEL {
+                for &(_, offset, position) in of_mapping {
+                    count(symbolizer.kernel_name(old.string(mapping.filename), offset).map(|name| {
+                        let name = builder.string(name);
+                        let function =
+                            builder.function(Function { name, system_name: name, ..Function::default() });
+                        found.push((position, Line { function, ..Line::default() }));
+                    }));
+                }
+                continue;
+            }
+            let executable = self.store.get(file).ok_or(Miss::FileGone);
+            let mut names =
+                executable.as_ref().map_err(|miss| *miss).and_then(|file| symbolizer.in_file(file));
+            for &(_, address, position) in of_mapping {
+                let frames =
+                    names.as_mut().map_err(|miss| *miss).and_then(|resolve| resolve(ElfAddress(address)));
+                count(frames.map(|frames| {
+                    found.extend(frames.iter().map(|frame| (position, line(frame, &mut builder))))
+                }));
+            }
+        }
+
+        found.sort_by_key(|(position, _)| *position);
+        let (mut found, mut location_lines) = (found.into_iter().peekable(), Ragged::default());
+        for (position, location) in old.locations().enumerate() {
+            while let Some((_, line)) = found.next_if(|(at, _)| *at == position) {
+                location_lines.push_item(line);
+            }
+            location_lines.push_row(location.lines);
+        }
+        Dictionary { location_lines, ..builder.finish() }
+    }
+}
+
+fn line(frame: &Frame, builder: &mut DictionaryBuilder) -> Line {
+    let function = Function {
+        name: builder.string(&frame.function.name),
+        system_name: builder.string(&frame.function.system_name),
+        filename: builder.string(&frame.function.file),
+        start_line: 0,
+    };
+    Line { function: builder.function(function), line: frame.line.into(), column: frame.column.into() }
+}

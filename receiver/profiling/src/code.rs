@@ -1,0 +1,103 @@
+//! One executable mapping, and the file behind it.
+
+use std::cell::{Cell, OnceCell};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use foldhash::HashMap;
+use profcol_executable::{ElfAddress, Executable, FileId, FileOffset, Store};
+use profcol_model::MappingIndex;
+use profcol_process::{CodeKind, CodeMapping, Task};
+
+/// A mapping as it was made. A process shares it with those that it forks.
+pub(crate) struct Code {
+    pub mapping: CodeMapping,
+    mapped_at: SystemTime,
+    image: OnceCell<Image>,
+    /// The number of the last report that used it, and its index there.
+    pub in_report: Cell<(u64, MappingIndex)>,
+}
+
+pub(crate) struct Image {
+    pub executable: Arc<Executable>,
+    /// Of the mapping's first byte.
+    pub start: ElfAddress,
+}
+
+impl Code {
+    pub fn new(mapping: CodeMapping, mapped_at: SystemTime) -> Self {
+        Self { mapping, mapped_at, image: OnceCell::new(), in_report: Cell::default() }
+    }
+
+    pub fn image(&self) -> Option<&Image> {
+        self.image.get()
+    }
+
+    /// What to subtract from an address in the process to get the file's own. Without an image that is the
+    /// offset in the file.
+    pub fn bias(&self) -> u64 {
+        self.mapping.start.wrapping_sub(self.image().map_or(self.mapping.offset, |image| image.start.0))
+    }
+}
+
+/// Why a mapping has no image.
+pub(crate) enum NoImage {
+    /// Code that a runtime generated, in plain memory or in a file.
+    Generated,
+    Unreadable,
+}
+
+pub(crate) struct Opener {
+    store: Arc<Store>,
+    vdso: Option<Arc<Executable>>,
+    /// For a process that has ended, a file that another process had under the same inode and path.
+    seen: HashMap<((u32, u32), u64, Vec<u8>), FileId>,
+}
+
+impl Opener {
+    pub fn new(store: Arc<Store>) -> Self {
+        let vdso = profcol_process::vdso_image().and_then(|image| store.add_image(image).ok());
+        Self { store, vdso, seen: HashMap::default() }
+    }
+
+    pub fn image<'a>(&mut self, code: &'a Code, tasks: &[Task]) -> Result<&'a Image, NoImage> {
+        if let Some(image) = code.image() {
+            return Ok(image);
+        }
+        let executable = match code.mapping.kind() {
+            CodeKind::Anonymous => return Err(NoImage::Generated),
+            CodeKind::Vdso => self.vdso.clone().ok_or(NoImage::Unreadable)?,
+            CodeKind::File => self.open(code, tasks)?,
+        };
+        let start =
+            executable.elf.mapped_address(FileOffset(code.mapping.offset)).ok_or(NoImage::Unreadable)?;
+        Ok(code.image.get_or_init(|| Image { executable, start }))
+    }
+
+    fn open(&mut self, code: &Code, tasks: &[Task]) -> Result<Arc<Executable>, NoImage> {
+        let mapping = &code.mapping;
+        let key = (mapping.device, mapping.inode, mapping.file_path().to_vec());
+        let Some(file) = tasks.iter().find_map(|task| task.open_mapped(mapping, code.mapped_at)) else {
+            let seen = self.seen.get(&key).and_then(|id| self.store.get(*id));
+            return seen.filter(|executable| executable.is_unmodified()).ok_or(NoImage::Unreadable);
+        };
+        match self.store.add_file(file) {
+            Ok(executable) => {
+                self.seen.insert(key, executable.id);
+                Ok(executable)
+            }
+            Err(profcol_executable::Error::NotElf) if mapping.path.starts_with(b"/memfd:") => {
+                Err(NoImage::Generated)
+            }
+            Err(error) => {
+                tracing::warn!(path = ?String::from_utf8_lossy(&mapping.path), "stacks end at this file: {error}");
+                Err(NoImage::Unreadable)
+            }
+        }
+    }
+
+    pub fn close_unused(&mut self) {
+        self.store.close_unused(std::time::Instant::now());
+        self.seen.retain(|_, id| self.store.contains(*id));
+    }
+}

@@ -1,0 +1,50 @@
+use profcol_pipeline::{Context, Meter};
+use profcol_unwind::End;
+
+pub const SAMPLES_LOST: &str = "profcol_profiler_samples_lost";
+pub const CROSS_CHECKS_AGREED: &str = "profcol_profiler_cross_checks_agreed";
+pub const CROSS_CHECKS_DIFFERED: &str = "profcol_profiler_cross_checks_differed";
+
+#[derive(Clone)]
+pub(crate) struct Counters {
+    pub taken: Meter,
+    pub finished_in_user_space: Meter,
+    pub lost_in_ring: Meter,
+    pub lost_without_frames: Meter,
+    pub event_losses: Meter,
+    pub agreed: Meter,
+    pub differed: Meter,
+    pub table_bytes: Meter,
+    pub tables_evicted: Meter,
+    pub processes: Meter,
+    incomplete: Vec<(End, Meter)>,
+}
+
+impl Counters {
+    pub fn new(context: &Context<'_>) -> Self {
+        let counter = |name| context.counter(name, &[]);
+        let incomplete = |end: End| {
+            Some((end, context.counter("profcol_profiler_samples_incomplete", &[("reason", end.reason()?)])))
+        };
+        Self {
+            taken: counter("profcol_profiler_samples_taken"),
+            finished_in_user_space: counter("profcol_profiler_samples_finished_in_user_space"),
+            lost_in_ring: context.counter(SAMPLES_LOST, &[("reason", "ring full")]),
+            lost_without_frames: context.counter(SAMPLES_LOST, &[("reason", "no frames")]),
+            event_losses: counter("profcol_profiler_process_event_losses"),
+            agreed: counter(CROSS_CHECKS_AGREED),
+            differed: counter(CROSS_CHECKS_DIFFERED),
+            table_bytes: context.gauge("profcol_profiler_table_bytes", &[]),
+            tables_evicted: counter("profcol_profiler_tables_evicted"),
+            processes: context.gauge("profcol_profiler_processes", &[]),
+            incomplete: End::ALL.into_iter().filter_map(incomplete).collect(),
+        }
+    }
+
+    pub fn count_sample(&self, end: End) {
+        self.taken.add(1);
+        if end != End::Outermost {
+            self.incomplete.iter().filter(|(reason, _)| *reason == end).for_each(|(_, meter)| meter.add(1));
+        }
+    }
+}

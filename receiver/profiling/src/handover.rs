@@ -1,0 +1,59 @@
+//! From the profiler's thread to the pipeline. The profiler cannot wait, so what finds no room is dropped.
+
+use std::sync::Arc;
+
+use profcol_model::Profiles;
+use profcol_pipeline::{Context, Meter, Next};
+use tokio::sync::Semaphore;
+
+use crate::counters::SAMPLES_LOST;
+
+const MAX_BYTES_UNDER_WAY: u32 = 32 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Handover {
+    next: Next,
+    room: Arc<Semaphore>,
+    accepted: Meter,
+    refused: Meter,
+    lost: Meter,
+}
+
+impl Handover {
+    pub fn new(next: Next, context: &Context<'_>) -> Self {
+        Self {
+            next,
+            room: Arc::new(Semaphore::new(MAX_BYTES_UNDER_WAY as usize)),
+            accepted: context.counter("otelcol_receiver_accepted_profile_samples", &[]),
+            refused: context.counter("otelcol_receiver_refused_profile_samples", &[]),
+            lost: context.counter(SAMPLES_LOST, &[("reason", "pipeline refused")]),
+        }
+    }
+
+    /// Each batch travels on its own, so an exporter that is retrying one does not keep the next from the others.
+    pub fn send(&self, batch: Profiles) {
+        let rows = batch.sample_count();
+        let ticks: usize = batch.iter().map(|(_, _, profile)| profile.samples.timestamps.items().len()).sum();
+        let bytes = batch.heap_bytes().min(MAX_BYTES_UNDER_WAY as usize) as u32;
+        let (this, room) = (self.clone(), self.room.clone().try_acquire_many_owned(bytes));
+        tokio::spawn(async move {
+            let result = match &room {
+                Ok(_) => this.next.send(batch.into()).await.map_err(|error| error.to_string()),
+                Err(_) => Err("earlier batches are still under way".to_owned()),
+            };
+            match result {
+                Ok(()) => this.accepted.add(rows),
+                Err(cause) => {
+                    this.refused.add(rows);
+                    this.lost.add(ticks);
+                    tracing::warn!(samples = ticks, "the pipeline did not take a profile: {cause}");
+                }
+            }
+        });
+    }
+
+    /// Waits until no batch is under way.
+    pub async fn finish(&self) {
+        let _ = self.room.acquire_many(MAX_BYTES_UNDER_WAY).await;
+    }
+}

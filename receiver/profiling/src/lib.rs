@@ -1,0 +1,131 @@
+//! The `profiling` receiver: samples stacks with eBPF, and sends them on as profiles.
+
+mod code;
+mod config;
+mod counters;
+mod handover;
+mod process;
+mod profiler;
+mod regions;
+mod report;
+mod stacks;
+mod tables;
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+pub use counters::{CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, SAMPLES_LOST};
+use profcol_executable::Store;
+use profcol_pipeline::{
+    Component, Context, Factory, Invalid, Outputs, ReceiverFactory, Signal, StartError, Stop, async_trait,
+    lock,
+};
+use rustix::event::EventfdFlags;
+
+use crate::config::{Config, ErrorMode};
+use crate::counters::Counters;
+use crate::handover::Handover;
+use crate::profiler::Profiler;
+
+/// Which of the PID namespace's processes are sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Follow {
+    #[default]
+    Everything,
+    Process(u32),
+    /// What this process starts from now on, and what that starts.
+    Descendants,
+}
+
+/// Its fields are what `profcol record` sets beyond the YAML.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProfilingFactory {
+    pub follow: Follow,
+    /// A short recording sees many processes start, and each needs room for copies of its first stacks.
+    pub ring_bytes: Option<u64>,
+    /// Walks every stack a second time in user space, and counts where the two walks differ.
+    pub cross_check: bool,
+}
+
+impl Factory for ProfilingFactory {
+    type Config = Config;
+    const NAME: &str = "profiling";
+    const SIGNALS: &[Signal] = &[Signal::Profiles];
+}
+
+impl ReceiverFactory for ProfilingFactory {
+    fn create(
+        &self,
+        config: &Config,
+        context: &mut Context<'_>,
+        outputs: Outputs,
+    ) -> Result<Arc<dyn Component>, Invalid> {
+        config.check(context)?;
+        let next =
+            outputs.get(Signal::Profiles).ok_or_else(|| Invalid::new("", "it is in no profiles pipeline"))?;
+        let setup = Setup {
+            config: config.clone(),
+            options: *self,
+            store: context.shared(""),
+            counters: Counters::new(context),
+            handover: Handover::new(next.clone(), context),
+        };
+        Ok(Arc::new(Receiver { setup, running: Mutex::default() }))
+    }
+}
+
+#[derive(Clone)]
+struct Setup {
+    config: Config,
+    options: ProfilingFactory,
+    store: Arc<Store>,
+    counters: Counters,
+    handover: Handover,
+}
+
+struct Receiver {
+    setup: Setup,
+    running: Mutex<Option<(OwnedFd, JoinHandle<()>)>>,
+}
+
+impl Receiver {
+    /// The profiler has a thread of its own, because it reads files and compiles tables.
+    async fn spawn(&self) -> Result<(), StartError> {
+        let stop = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
+        let (setup, stop_in_thread, runtime) =
+            (self.setup.clone(), stop.try_clone()?, tokio::runtime::Handle::current());
+        let (report_start, started) = tokio::sync::oneshot::channel();
+        let thread = std::thread::Builder::new().name("profiler".into()).spawn(move || {
+            let _runtime = runtime.enter();
+            match Profiler::start(setup) {
+                Ok(profiler) => report_start.send(Ok(())).map_or((), |()| profiler.run(&stop_in_thread)),
+                Err(error) => drop(report_start.send(Err(error))),
+            }
+        })?;
+        started.await??;
+        *lock(&self.running) = Some((stop, thread));
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Component for Receiver {
+    async fn start(&self) -> Result<(), StartError> {
+        match (self.spawn().await, self.setup.config.error_mode) {
+            (Err(error), ErrorMode::Ignore) => {
+                tracing::error!("going on without the profiler, as error_mode asks: {error}");
+                Ok(())
+            }
+            (result, _) => result,
+        }
+    }
+
+    async fn stop(&self, _: Stop) {
+        let Some((stop, thread)) = lock(&self.running).take() else { return };
+        if rustix::io::write(stop, &1u64.to_ne_bytes()).is_ok() {
+            let _ = tokio::task::spawn_blocking(move || thread.join()).await;
+        }
+        self.setup.handover.finish().await;
+    }
+}

@@ -1,0 +1,258 @@
+//! What each process had mapped at the time of the sample in hand, from a replay of the kernel's events.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use foldhash::HashMap;
+use profcol_ebpf::{Change, Event, Incarnation, Mapped, Sideband, Tables, monotonic_nanos};
+use profcol_process::{CodeKind, CodeMapping, Task};
+use profcol_unwind::page::{PageId, store_spans};
+
+use crate::code::Code;
+use crate::regions::Regions;
+use crate::tables::Rules;
+
+/// Over the kernel's default limit on all of a process's mappings. Only stale regions can add up to this.
+const MAX_REGIONS: usize = 1 << 16;
+const MAPS_INTERVAL: u64 = Duration::from_secs(1).as_nanos() as u64;
+
+/// What a report says about a process.
+pub(crate) struct Identity {
+    pub pid: u32,
+    pub executable_path: Option<String>,
+    pub environment: Vec<(String, String)>,
+    /// The number of the last report that used it, and its position there.
+    pub in_report: Cell<(u64, usize)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Life {
+    #[default]
+    Running,
+    MainThreadEnded,
+    /// It is forgotten at the next sweep, by when its last samples have been read.
+    Gone,
+}
+
+#[derive(Default)]
+pub(crate) struct Process {
+    pub regions: Rc<Regions>,
+    /// Whether it descends from this process, if that is known.
+    pub is_descendant: Option<bool>,
+    incarnation: Option<Incarnation>,
+    executable_path: Option<Vec<u8>>,
+    /// The first file that is mapped after an exec is the program.
+    awaits_executable: bool,
+    identity: Option<Rc<Identity>>,
+    maps_read_at: Option<u64>,
+    /// The pages of the mapping list, if BPF has an entry for the process.
+    published: Option<Vec<PageId>>,
+    pub is_outdated_in_bpf: bool,
+    life: Life,
+}
+
+/// Whether the process is by now another than the one that the sample in hand was taken from.
+fn is_replaced(pid: u32, sideband: &Sideband) -> bool {
+    sideband.upcoming().any(|event| match event.change {
+        Change::Lost => true,
+        Change::Exec | Change::Forked { .. } => event.pid == pid,
+        Change::Mapped(_) | Change::Exited => false,
+    })
+}
+
+impl Process {
+    /// Notes which run of which program a sample came from. A surprise means that events were missed.
+    pub fn confirm(&mut self, pid: u32, incarnation: Incarnation, bpf: &mut Tables) {
+        if self.incarnation.is_some_and(|known| known != incarnation) {
+            self.forget(pid, bpf);
+        }
+        self.incarnation = Some(incarnation);
+    }
+
+    fn forget(&mut self, pid: u32, bpf: &mut Tables) {
+        self.withdraw(pid, bpf);
+        *self = Self { is_descendant: self.is_descendant, ..Self::default() };
+    }
+
+    pub fn withdraw(&mut self, pid: u32, bpf: &mut Tables) {
+        if let Some(pages) = self.published.take() {
+            bpf.withdraw(pid);
+            bpf.pages.retire(pages);
+        }
+    }
+
+    pub fn exclude(&mut self, pid: u32, incarnation: Incarnation, bpf: &mut Tables) {
+        if bpf.exclude(pid, incarnation) {
+            bpf.pages.retire(self.published.replace(Vec::new()).unwrap_or_default());
+        }
+    }
+
+    pub fn is_published(&self) -> bool {
+        self.published.is_some()
+    }
+
+    /// Replaces BPF's mapping list. Without room for it, the process's stacks are walked in user space.
+    pub fn publish(&mut self, pid: u32, generation: u64, bpf: &mut Tables) {
+        let Some(incarnation) = self.incarnation else { return };
+        self.is_outdated_in_bpf = false;
+        let mut taken = Vec::new();
+        let root =
+            store_spans(Rc::make_mut(&mut self.regions).publish(generation), &mut bpf.pages, &mut taken);
+        if root.is_some_and(|root| bpf.publish(pid, incarnation, generation, root)) {
+            bpf.pages.retire(self.published.replace(taken).unwrap_or_default());
+        } else {
+            bpf.pages.retire(taken);
+            self.withdraw(pid, bpf);
+        }
+    }
+
+    /// Adds what `/proc` shows and the events did not, at most once a second.
+    pub fn read_maps(&mut self, pid: u32, tasks: &[Task], sideband: &mut Sideband, time: u64) {
+        if self.maps_read_at.is_some_and(|last| time < last + MAPS_INTERVAL) {
+            return;
+        }
+        self.maps_read_at = Some(time);
+        let Some(mappings) = tasks.iter().find_map(|task| task.code_mappings()) else { return };
+        // `/proc` shows the present, and the sample lies in the past. Leave out what came between.
+        sideband.read();
+        if is_replaced(pid, sideband) {
+            return;
+        }
+        let newer = sideband.upcoming().filter_map(|event| match &event.change {
+            Change::Mapped(mapped) if event.pid == pid => Some(mapped.start..mapped.end),
+            _ => None,
+        });
+        let newer: Vec<_> = newer.collect();
+        let (regions, now) = (Rc::make_mut(&mut self.regions), SystemTime::now());
+        for mapping in mappings {
+            let is_newer = newer.iter().any(|range| range.start < mapping.end && mapping.start < range.end);
+            // The page of legacy system calls lies in the kernel's half, which BPF's search cannot hold.
+            if !is_newer && mapping.end < 1 << 63 {
+                regions.underlay(Code::new(mapping, now));
+            }
+        }
+    }
+
+    pub fn identity(
+        &mut self,
+        pid: u32,
+        tasks: &[Task],
+        sideband: &mut Sideband,
+        variables: &[String],
+    ) -> Rc<Identity> {
+        if let Some(identity) = &self.identity {
+            return identity.clone();
+        }
+        let mut environment = Vec::new();
+        if !self.awaits_executable && (self.executable_path.is_none() || !variables.is_empty()) {
+            let path =
+                tasks.iter().find_map(|task| Some((task.executable_path()?, task.environment(variables))));
+            sideband.read();
+            if let Some((path, variables)) = path.filter(|_| !is_replaced(pid, sideband)) {
+                self.executable_path.get_or_insert(path);
+                environment = variables;
+            }
+        }
+        let executable_path =
+            self.executable_path.as_deref().map(|path| String::from_utf8_lossy(path).into_owned());
+        self.identity
+            .insert(Rc::new(Identity { pid, executable_path, environment, in_report: Cell::default() }))
+            .clone()
+    }
+
+    fn map(&mut self, mapped: Mapped, time: u64) {
+        let Mapped { start, end, offset, device, inode, path } = mapped;
+        let mapping = CodeMapping { start, end, offset, device, inode, path };
+        if self.awaits_executable && mapping.kind() == CodeKind::File {
+            self.executable_path = Some(mapping.file_path().to_vec());
+            (self.awaits_executable, self.identity) = (false, None);
+        }
+        let mapped_at = SystemTime::now() - Duration::from_nanos(monotonic_nanos().saturating_sub(time));
+        self.is_outdated_in_bpf |= Rc::make_mut(&mut self.regions).overlay(Code::new(mapping, mapped_at));
+    }
+
+    fn forked(&self) -> Self {
+        Self {
+            regions: self.regions.clone(),
+            executable_path: self.executable_path.clone(),
+            is_descendant: self.is_descendant,
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Processes(HashMap<u32, Process>);
+
+impl Processes {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn get(&mut self, pid: u32) -> &mut Process {
+        self.0.entry(pid).or_default()
+    }
+
+    pub fn apply(&mut self, Event { time, pid, change }: Event, bpf: &mut Tables) {
+        match change {
+            Change::Forked { parent } => {
+                let mut child = self.0.get(&parent).map(Process::forked).unwrap_or_default();
+                if parent == std::process::id() {
+                    child.is_descendant = Some(true);
+                }
+                if let Some(mut earlier) = self.0.insert(pid, child) {
+                    earlier.withdraw(pid, bpf);
+                }
+            }
+            Change::Exec => {
+                let process = self.get(pid);
+                process.forget(pid, bpf);
+                process.awaits_executable = true;
+            }
+            Change::Mapped(mapped) => {
+                let process = self.get(pid);
+                if process.regions.len() >= MAX_REGIONS {
+                    process.forget(pid, bpf);
+                }
+                process.map(mapped, time);
+                // The next sample misses, and is then walked with the right table.
+                if process.is_outdated_in_bpf {
+                    process.withdraw(pid, bpf);
+                }
+            }
+            Change::Exited => self.get(pid).life = Life::MainThreadEnded,
+            Change::Lost => self.0.iter_mut().for_each(|(pid, process)| {
+                process.forget(*pid, bpf);
+                process.life = Life::MainThreadEnded;
+            }),
+        }
+    }
+
+    /// Forgets the processes that have ended. Only a `thorough` sweep also looks at those that gave no sign.
+    pub fn sweep(&mut self, thorough: bool, bpf: &mut Tables) {
+        self.0.retain(|pid, process| {
+            if process.life == Life::Gone {
+                process.withdraw(*pid, bpf);
+                return false;
+            }
+            if thorough || process.life == Life::MainThreadEnded {
+                process.life = if Task(*pid).is_running() { process.life } else { Life::Gone };
+            }
+            true
+        });
+    }
+
+    /// Makes regions whose rules are `unwanted` ask for rules again.
+    pub fn reset_rules(&mut self, unwanted: impl Fn(&Rules) -> bool, bpf: &mut Tables) {
+        for (pid, process) in &mut self.0 {
+            if process.regions.all().iter().any(|region| unwanted(&region.rules)) {
+                process.withdraw(*pid, bpf);
+                let regions = Rc::make_mut(&mut process.regions).all_mut().iter_mut();
+                regions
+                    .filter(|region| unwanted(&region.rules))
+                    .for_each(|region| region.rules = Rules::Pending);
+            }
+        }
+    }
+}

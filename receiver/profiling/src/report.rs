@@ -1,0 +1,275 @@
+//! Collects the samples of one interval into a batch, in the shape of the upstream profiler's.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use foldhash::HashMap;
+use profcol_executable::{FileId, KernelLayout};
+use profcol_model::{
+    AttributeIndex, DictionaryBuilder, Function, INCOMPLETE_PREFIX, Line, Location, LocationIndex, Mapping,
+    MappingIndex, Profile, Profiles, Resource, ResourceProfiles, Sample, Samples, Scope, ScopeProfiles,
+    StackIndex, keys,
+};
+use profcol_process::CodeKind;
+use profcol_unwind::End;
+
+use crate::code::Code;
+use crate::process::Identity;
+use crate::regions::Regions;
+
+const SCHEMA_URL: &str = "https://opentelemetry.io/schemas/1.37.0";
+
+/// Samples that agree in all of this share a row.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Row {
+    process: usize,
+    tid: u32,
+    cpu: u16,
+    thread_name: [u8; 16],
+    stack: StackIndex,
+}
+
+/// The kernel's layout, with the build ids that have been read.
+#[derive(Default)]
+pub(crate) struct Kernel {
+    pub layout: KernelLayout,
+    pub has_unknown_addresses: bool,
+    build_ids: HashMap<u64, Option<String>>,
+}
+
+impl Kernel {
+    pub fn read() -> Self {
+        Self { layout: KernelLayout::read(), ..Self::default() }
+    }
+}
+
+pub(crate) struct Report {
+    number: u64,
+    start: u64,
+    dictionary: DictionaryBuilder,
+    processes: Vec<Rc<Identity>>,
+    /// With the time of each, on the monotonic clock.
+    samples: Vec<(Row, u64)>,
+    user_locations: HashMap<(MappingIndex, u64), LocationIndex>,
+    kernel_locations: HashMap<u64, LocationIndex>,
+    stack: Vec<LocationIndex>,
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+impl Report {
+    /// `number` is above 0 and never used twice.
+    pub fn new(number: u64, start: u64) -> Self {
+        Self {
+            number,
+            start,
+            dictionary: DictionaryBuilder::default(),
+            processes: Vec::new(),
+            samples: Vec::new(),
+            user_locations: HashMap::default(),
+            kernel_locations: HashMap::default(),
+            stack: Vec::new(),
+        }
+    }
+
+    /// Whether it has to leave before its time, to keep memory and requests small.
+    pub fn is_full(&self) -> bool {
+        let dictionary = self.dictionary.dictionary();
+        self.samples.len() >= 100_000
+            || dictionary.stacks.items().len() >= 1_000_000
+            || dictionary.location_addresses.len() >= 50_000
+    }
+
+    pub fn add_kernel_frames(&mut self, frames: &[u64], kernel: &mut Kernel) {
+        for (depth, address) in frames.iter().enumerate() {
+            let address = address.wrapping_sub(u64::from(depth > 0));
+            let known = self.kernel_locations.get(&address).copied();
+            let location = known.unwrap_or_else(|| self.kernel_location(address, kernel));
+            self.stack.push(location);
+        }
+    }
+
+    /// The address is an offset in its module, so that the kernel's random placement stays on the host.
+    fn kernel_location(&mut self, address: u64, kernel: &mut Kernel) -> LocationIndex {
+        let module = kernel.layout.module_at(address);
+        kernel.has_unknown_addresses |= module.is_none();
+        let (mapping, offset) = module.map_or((MappingIndex::UNSET, 0), |module| {
+            let build_id = kernel.build_ids.entry(module.start).or_insert_with(|| module.build_id());
+            let mapping = Mapping {
+                filename: self.dictionary.string(&module.name),
+                attributes: self.attributes([(keys::BUILD_ID_GNU, build_id.as_deref())]),
+                local_file: Some(FileId::KERNEL.0),
+                ..Mapping::default()
+            };
+            (self.dictionary.mapping(mapping), address - module.start)
+        });
+        let location = self.location(mapping, offset, keys::FRAME_KERNEL, &[]);
+        self.kernel_locations.insert(address, location);
+        location
+    }
+
+    pub fn add_user_frames(&mut self, frames: &[u64], regions: &Regions) {
+        for &address in frames {
+            let code = regions.find(address).map(|region| &*region.code);
+            let key = match code
+                .filter(|code| code.image().is_some() || code.mapping.kind() != CodeKind::Anonymous)
+            {
+                Some(code) => (self.mapping(code), address.wrapping_sub(code.bias())),
+                None => (MappingIndex::UNSET, address),
+            };
+            let location = self.user_locations.get(&key).copied().unwrap_or_else(|| {
+                let location = self.location(key.0, key.1, keys::FRAME_NATIVE, &[]);
+                self.user_locations.insert(key, location);
+                location
+            });
+            self.stack.push(location);
+        }
+    }
+
+    #[inline]
+    fn mapping(&mut self, code: &Code) -> MappingIndex {
+        match code.in_report.get() {
+            (number, index) if number == self.number => index,
+            _ => self.new_mapping(code),
+        }
+    }
+
+    fn new_mapping(&mut self, code: &Code) -> MappingIndex {
+        let executable = code.image().map(|image| &image.executable);
+        let mapping = Mapping {
+            start: code.mapping.start.wrapping_sub(code.bias()),
+            limit: code.mapping.end.wrapping_sub(code.bias()),
+            file_offset: code.mapping.offset,
+            filename: self.dictionary.string(base_name(&String::from_utf8_lossy(code.mapping.file_path()))),
+            attributes: self.attributes([
+                (keys::BUILD_ID_GNU, executable.and_then(|file| file.build_ids.gnu.as_deref())),
+                (keys::BUILD_ID_GO, executable.and_then(|file| file.build_ids.go.as_deref())),
+                (keys::BUILD_ID_HTLHASH, executable.map(|file| &*file.htlhash)),
+            ]),
+            local_file: executable.map(|file| file.id.0),
+        };
+        let index = self.dictionary.mapping(mapping);
+        // The file may still be opened through another process, and the addresses change with that.
+        if executable.is_some() {
+            code.in_report.set((self.number, index));
+        }
+        index
+    }
+
+    fn attributes<const N: usize>(&mut self, entries: [(&str, Option<&str>); N]) -> Vec<AttributeIndex> {
+        entries.into_iter().filter_map(|(key, value)| Some(self.dictionary.attribute(key, value?))).collect()
+    }
+
+    fn location(&mut self, mapping: MappingIndex, address: u64, kind: &str, lines: &[Line]) -> LocationIndex {
+        let attributes = &[self.dictionary.attribute(keys::FRAME_TYPE, kind)];
+        self.dictionary.location(Location { mapping, address, lines, attributes })
+    }
+
+    /// Adds the root frame that says why a stack is not whole.
+    pub fn add_end(&mut self, end: End) {
+        if let Some(reason) = end.reason() {
+            let name = self.dictionary.string(&format!("{INCOMPLETE_PREFIX}{reason}]"));
+            let function = self.dictionary.function(Function { name, ..Function::default() });
+            let line = Line { function, ..Line::default() };
+            let location = self.location(MappingIndex::UNSET, end as u64, keys::FRAME_ABORT, &[line]);
+            self.stack.push(location);
+        }
+    }
+
+    /// Makes a sample of the frames added since the last one. False if there are none.
+    pub fn end_sample(&mut self, sample: &profcol_ebpf::Sample<'_>, identity: Rc<Identity>) -> bool {
+        if self.stack.is_empty() {
+            return false;
+        }
+        if identity.in_report.get().0 != self.number {
+            identity.in_report.set((self.number, self.processes.len()));
+            self.processes.push(identity.clone());
+        }
+        let row = Row {
+            process: identity.in_report.get().1,
+            tid: sample.tid,
+            cpu: sample.cpu,
+            thread_name: *sample.thread_name,
+            stack: self.dictionary.stack(&self.stack),
+        };
+        self.samples.push((row, sample.time));
+        self.stack.clear();
+        true
+    }
+
+    /// `now` is on the monotonic clock. Gives nothing if there was no sample.
+    pub fn finish(mut self, now: u64, period_nanos: u64) -> Option<Profiles> {
+        let times = || self.samples.iter().map(|(_, time)| *time);
+        let (start, end) = (times().min()?.min(self.start), now.max(times().max()? + 1));
+        // One offset for the whole batch keeps its timestamps inside its window, even if the clock was set.
+        let wall_clock = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        let to_wall_clock = wall_clock.saturating_sub(profcol_ebpf::monotonic_nanos());
+        let template = Profile {
+            sample_type: self.dictionary.value_type("samples", "count"),
+            period_type: self.dictionary.value_type("cpu", "nanoseconds"),
+            period: period_nanos as i64,
+            time_unix_nano: start + to_wall_clock,
+            duration_nano: end - start,
+            ..Profile::default()
+        };
+        let scope = Scope {
+            name: "profcol".to_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            schema_url: SCHEMA_URL.to_owned(),
+            ..Scope::default()
+        };
+
+        self.samples.sort_unstable();
+        let mut resources = Vec::new();
+        for of_process in self.samples.chunk_by(|(a, _), (b, _)| a.process == b.process) {
+            let samples = Arc::new(rows(of_process, to_wall_clock, &mut self.dictionary));
+            let profiles = vec![Profile { samples, ..template.clone() }];
+            resources.push(ResourceProfiles {
+                resource: resource(&self.processes[of_process[0].0.process]),
+                scopes: vec![ScopeProfiles { scope: scope.clone(), profiles }],
+            });
+        }
+        Some(Profiles { dictionary: Arc::new(self.dictionary.finish()), resources })
+    }
+}
+
+fn rows(sorted: &[(Row, u64)], to_wall_clock: u64, dictionary: &mut DictionaryBuilder) -> Samples {
+    let (mut samples, mut timestamps) = (Samples::default(), Vec::new());
+    let thread = |row: &Row| (row.tid, row.cpu, row.thread_name);
+    for of_thread in sorted.chunk_by(|(a, _), (b, _)| thread(a) == thread(b)) {
+        let (tid, cpu, name) = thread(&of_thread[0].0);
+        let name = String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default());
+        let mut attributes =
+            Vec::from_iter((!name.is_empty()).then(|| dictionary.attribute(keys::THREAD_NAME, &*name)));
+        attributes.push(dictionary.attribute(keys::THREAD_ID, i64::from(tid)));
+        attributes.push(dictionary.attribute(keys::CPU_NUMBER, i64::from(cpu)));
+        for of_stack in of_thread.chunk_by(|(a, _), (b, _)| a.stack == b.stack) {
+            timestamps.clear();
+            timestamps.extend(of_stack.iter().map(|(_, time)| time + to_wall_clock));
+            let stack = of_stack[0].0.stack;
+            samples.push(Sample {
+                stack,
+                attributes: &attributes,
+                timestamps: &timestamps,
+                ..Sample::default()
+            });
+        }
+    }
+    samples
+}
+
+fn resource(identity: &Identity) -> Resource {
+    let mut resource = Resource { schema_url: SCHEMA_URL.to_owned(), ..Resource::default() };
+    resource.attributes.set(keys::PROCESS_PID, i64::from(identity.pid));
+    if let Some(path) = &identity.executable_path {
+        resource.attributes.set(keys::EXECUTABLE_PATH, &**path);
+        resource.attributes.set(keys::EXECUTABLE_NAME, base_name(path));
+    }
+    for (name, value) in &identity.environment {
+        resource.attributes.set(&format!("process.environment_variable.{name}"), &**value);
+    }
+    resource
+}

@@ -1,0 +1,97 @@
+//! Turns what BPF walked into the user stack that is reported: checked, and finished if it was not.
+
+use std::rc::Rc;
+
+use profcol_ebpf::{Sample, Sideband, Snapshot, Tables};
+use profcol_process::Task;
+use profcol_unwind::End;
+use profcol_unwind::page::find_rule;
+use profcol_unwind::x86_64::{Rule, walk};
+
+use crate::code::{NoImage, Opener};
+use crate::counters::Counters;
+use crate::process::Process;
+use crate::tables::{Rules, TableCache};
+
+/// Everything that walking one sample can need.
+pub(crate) struct Walker<'a> {
+    pub sample: &'a Sample<'a>,
+    pub tasks: &'a [Task],
+    pub process: &'a mut Process,
+    pub sideband: &'a mut Sideband,
+    pub opener: &'a mut Opener,
+    pub tables: &'a mut TableCache,
+    pub bpf: &'a mut Tables,
+    pub counters: &'a Counters,
+}
+
+impl Walker<'_> {
+    /// Puts the stack in `frames`, leaf first.
+    pub fn stack(&mut self, frames: &mut Vec<u64>) -> End {
+        let sample = self.sample;
+        let handed_over = sample.snapshot.as_ref().filter(|_| sample.end == End::NotLoaded);
+        frames.clear();
+        frames
+            .extend(sample.user_frames.iter().take(handed_over.map_or(usize::MAX, Snapshot::frames_before)));
+
+        // Without a snapshot, a lone frame is merely where the task was: no table has been used on it.
+        if sample.end == End::NotLoaded && handed_over.is_none() && frames.len() == 1 {
+            let _ = self.rule_at(frames[0]);
+            return End::NotLoaded;
+        }
+        if let Some(position) = frames.iter().position(|address| self.was_remapped(*address)) {
+            frames.truncate(position + 1);
+            let _ = self.rule_at(frames[position]);
+            return End::Remapped;
+        }
+        match (handed_over, &sample.snapshot) {
+            (Some(snapshot), _) => {
+                self.counters.finished_in_user_space.add(1);
+                walk(snapshot.cursor(), snapshot, |address| self.rule_at(address), frames)
+            }
+            (None, Some(snapshot)) => {
+                self.cross_check(snapshot);
+                sample.end
+            }
+            (None, None) => sample.end,
+        }
+    }
+
+    /// Whether BPF left the frame at `address` by the table of something that was no longer there.
+    #[inline]
+    fn was_remapped(&self, address: u64) -> bool {
+        let Some(region) = self.process.regions.find(address) else { return true };
+        region.rules.note_use(self.sample.time);
+        region.published_in.is_none_or(|first| first > self.sample.generation)
+    }
+
+    fn cross_check(&mut self, snapshot: &Snapshot) {
+        let mut frames = Vec::new();
+        match walk(snapshot.cursor(), snapshot, |address| self.rule_at(address), &mut frames) {
+            End::BeyondCopy if self.sample.user_frames.starts_with(&frames) => {}
+            end if (end, &frames[..]) == (self.sample.end, self.sample.user_frames) => {
+                self.counters.agreed.add(1)
+            }
+            _ => self.counters.differed.add(1),
+        }
+    }
+
+    fn rule_at(&mut self, address: u64) -> Result<Rule, End> {
+        if self.process.regions.position(address).is_none() {
+            self.process.read_maps(self.sample.pid, self.tasks, self.sideband, self.sample.time);
+        }
+        let position = self.process.regions.position(address).ok_or(End::UnknownCode)?;
+        if matches!(self.process.regions.all()[position].rules, Rules::Pending) {
+            let region = &mut Rc::make_mut(&mut self.process.regions).all_mut()[position];
+            region.rules = match self.opener.image(&region.code, self.tasks) {
+                Ok(image) => self.tables.rules(&image.executable, &mut self.bpf.pages, self.sample.time),
+                Err(NoImage::Generated) => Rules::FramePointers,
+                Err(NoImage::Unreadable) => Rules::Unreadable,
+            };
+            self.process.is_outdated_in_bpf = true;
+        }
+        let region = &self.process.regions.all()[position];
+        region.rules.note_use(self.sample.time);
+        find_rule(&self.bpf.pages, region.rules.target(), address.wrapping_sub(region.code.bias()))
+    }
+}
