@@ -152,15 +152,18 @@ impl Merger {
     pub fn add(&mut self, batch: &Profiles) {
         let mut importer = Importer::new(&batch.dictionary, &mut self.dictionary);
         for owner in &batch.resources {
+            let mut found = None;
             for scoped in owner.scopes.iter().filter(|scoped| !scoped.profiles.is_empty()) {
-                let position = *self.positions.entry(owner.resource.clone()).or_insert_with(|| {
-                    self.resources
-                        .push(ResourceProfiles { resource: owner.resource.clone(), scopes: Vec::new() });
-                    self.resources.len() - 1
+                let position = *found.get_or_insert_with(|| {
+                    *self.positions.entry(owner.resource.clone()).or_insert_with(|| {
+                        let resource = owner.resource.clone();
+                        self.resources.push(ResourceProfiles { resource, scopes: Vec::new() });
+                        self.resources.len() - 1
+                    })
                 });
                 let scopes = &mut self.resources[position].scopes;
                 let profiles = scoped.profiles.iter().map(|p| importer.profile(p, p.samples.iter()));
-                match scopes.last_mut().filter(|last| last.scope == scoped.scope) {
+                match scopes.last_mut().filter(|last| last.scope == scoped.scope && !last.is_table()) {
                     Some(last) => last.profiles.extend(profiles),
                     None => scopes
                         .push(ScopeProfiles { scope: scoped.scope.clone(), profiles: profiles.collect() }),

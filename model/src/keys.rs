@@ -10,6 +10,8 @@ pub const BUILD_ID_GNU: &str = "process.executable.build_id.gnu";
 pub const BUILD_ID_GO: &str = "process.executable.build_id.go";
 pub const BUILD_ID_HTLHASH: &str = "process.executable.build_id.htlhash";
 pub const FRAME_TYPE: &str = "profile.frame.type";
+/// On a scope whose profiles are the columns of one pprof profile: where each column stood.
+pub const SAMPLE_TYPE_ORDER: &str = "pprof.scope.sample_type_order";
 
 pub const FRAME_NATIVE: &str = "native";
 pub const FRAME_KERNEL: &str = "kernel";

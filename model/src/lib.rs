@@ -11,6 +11,9 @@ pub mod keys;
 mod profiles;
 mod ragged;
 mod samples;
+mod split;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 mod value;
 
 pub use builder::DictionaryBuilder;

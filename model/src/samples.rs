@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use crate::{AttributeIndex, LinkIndex, Ragged, StackIndex};
 
 /// One row of [`Samples`].
@@ -63,11 +65,23 @@ impl Samples {
         self.timestamps.push_row(sample.timestamps);
     }
 
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        rows.map(|position| self.get(position)).collect()
+    }
+
     pub fn heap_bytes(&self) -> usize {
         size_of_val(&self.stacks[..])
             + size_of_val(&self.links[..])
             + self.attributes.heap_bytes()
             + self.values.heap_bytes()
             + self.timestamps.heap_bytes()
+    }
+}
+
+impl<'a> FromIterator<Sample<'a>> for Samples {
+    fn from_iter<I: IntoIterator<Item = Sample<'a>>>(samples: I) -> Self {
+        let mut all = Self::default();
+        samples.into_iter().for_each(|sample| all.push(sample));
+        all
     }
 }

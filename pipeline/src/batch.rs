@@ -5,9 +5,10 @@ use std::sync::Arc;
 pub use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest as Logs;
 pub use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest as Metrics;
 pub use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest as Traces;
-use opentelemetry_proto::tonic::metrics::v1::{Metric, metric};
 use profcol_model::Profiles;
 use prost::Message;
+
+use crate::regroup::Items;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Signal {
@@ -69,16 +70,9 @@ impl Data {
     pub fn item_count(&self) -> usize {
         match self {
             Self::Profiles(profiles) => profiles.sample_count(),
-            Self::Traces(t) => {
-                t.resource_spans.iter().flat_map(|r| &r.scope_spans).map(|s| s.spans.len()).sum()
-            }
-            Self::Logs(l) => {
-                l.resource_logs.iter().flat_map(|r| &r.scope_logs).map(|s| s.log_records.len()).sum()
-            }
-            Self::Metrics(metrics) => {
-                let scopes = metrics.resource_metrics.iter().flat_map(|r| &r.scope_metrics);
-                scopes.flat_map(|scope| &scope.metrics).map(point_count).sum()
-            }
+            Self::Traces(traces) => traces.count(),
+            Self::Metrics(metrics) => metrics.count(),
+            Self::Logs(logs) => logs.count(),
         }
     }
 
@@ -91,17 +85,6 @@ impl Data {
             Self::Metrics(metrics) => metrics.encoded_len() * STRUCT_BYTES_PER_WIRE_BYTE,
             Self::Logs(logs) => logs.encoded_len() * STRUCT_BYTES_PER_WIRE_BYTE,
         }
-    }
-}
-
-fn point_count(metric: &Metric) -> usize {
-    match &metric.data {
-        None => 0,
-        Some(metric::Data::Gauge(gauge)) => gauge.data_points.len(),
-        Some(metric::Data::Sum(sum)) => sum.data_points.len(),
-        Some(metric::Data::Histogram(histogram)) => histogram.data_points.len(),
-        Some(metric::Data::ExponentialHistogram(histogram)) => histogram.data_points.len(),
-        Some(metric::Data::Summary(summary)) => summary.data_points.len(),
     }
 }
 

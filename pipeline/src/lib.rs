@@ -8,6 +8,7 @@ mod graph;
 mod metrics;
 mod plan;
 mod registry;
+mod regroup;
 
 pub use async_trait::async_trait;
 pub use batch::{Batch, Client, Data, Logs, Metrics, Signal, Traces};

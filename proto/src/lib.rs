@@ -1,6 +1,14 @@
-//! Wire formats to and from the model: OTLP, pprof and folded stacks.
+//! Wire formats to and from the model: OTLP in protobuf and JSON, pprof and folded stacks.
 
+mod error;
 pub mod folded;
+mod limits;
 pub mod otlp;
 pub mod pprof;
+pub mod schema;
 mod wire;
+
+pub use error::DecodeError;
+
+#[cfg(test)]
+mod tests;

@@ -1,13 +1,16 @@
 //! pprof's `profile.proto`.
 
 mod columns;
+mod decode;
 mod encode;
 
+pub use decode::decode;
 pub use encode::{encode, encode_by_type};
 
 /// The attributes in which OTLP keeps what only pprof has.
-mod keys {
-    pub const SAMPLE_TYPE_ORDER: &str = "pprof.scope.sample_type_order";
+pub(crate) mod keys {
+    pub use profcol_model::keys::SAMPLE_TYPE_ORDER;
+
     pub const DEFAULT_SAMPLE_TYPE: &str = "pprof.scope.default_sample_type";
     pub const DROP_FRAMES: &str = "pprof.profile.drop_frames";
     pub const KEEP_FRAMES: &str = "pprof.profile.keep_frames";

@@ -1,4 +1,4 @@
-use super::{DELIMITED, FIXED64, VARINT};
+use super::{DELIMITED, FIXED32, FIXED64, VARINT};
 
 /// Methods named `always_*` also write a default value, as lists and `oneof` need.
 #[derive(Default)]
@@ -40,6 +40,11 @@ impl Writer {
 
     pub fn always_fixed64(&mut self, field: u32, value: u64) {
         self.tag(field, FIXED64);
+        self.0.extend_from_slice(&value.to_le_bytes());
+    }
+
+    pub fn always_fixed32(&mut self, field: u32, value: u32) {
+        self.tag(field, FIXED32);
         self.0.extend_from_slice(&value.to_le_bytes());
     }
 
