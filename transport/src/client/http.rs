@@ -1,0 +1,307 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context as Task, Poll};
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use profcol_config::{Joined, Secret, Unsupported};
+use profcol_pipeline::{Context, Invalid};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+
+use super::dial::{Dialer, Route, is_https};
+use super::{CommonSettings, Stamp};
+use crate::tls::ClientTls;
+use crate::{BoxError, Compression, Stream, limit, root_cause};
+
+pub type HttpSettings = Joined<HttpKeys, CommonSettings>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HttpKeys {
+    proxy_url: Secret,
+    compression_params: CompressionParams,
+    max_idle_conns: u32,
+    max_idle_conns_per_host: u32,
+    max_conns_per_host: u32,
+    idle_conn_timeout: Duration,
+    disable_keep_alives: bool,
+    force_attempt_http2: bool,
+    http2_read_idle_timeout: Duration,
+    http2_ping_timeout: Duration,
+    cookies: Unsupported,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct CompressionParams {
+    level: Option<i32>,
+}
+
+impl Default for HttpKeys {
+    fn default() -> Self {
+        Self {
+            proxy_url: Secret::default(),
+            compression_params: CompressionParams::default(),
+            max_idle_conns: 100,
+            max_idle_conns_per_host: 0,
+            max_conns_per_host: 0,
+            idle_conn_timeout: Duration::from_secs(90),
+            disable_keep_alives: false,
+            force_attempt_http2: true,
+            http2_read_idle_timeout: Duration::ZERO,
+            http2_ping_timeout: Duration::from_secs(15),
+            cookies: Unsupported,
+        }
+    }
+}
+
+/// An `http` or `https` URL. It prints without its password and its query, which can hold secrets.
+#[derive(Clone)]
+pub struct Url {
+    uri: Uri,
+    authorization: Option<HeaderValue>,
+}
+
+impl Url {
+    pub fn parse(key: &str, text: &str) -> Result<Self, Invalid> {
+        Self::read(text.trim())
+            .ok_or_else(|| Invalid::new(key, "expected a URL that starts with http:// or https://"))
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        let mut parts = text.parse::<Uri>().ok()?.into_parts();
+        parts.scheme.as_ref().filter(|scheme| matches!(scheme.as_str(), "http" | "https"))?;
+        let mut authorization = None;
+        if let Some((user, host)) = parts.authority.clone()?.as_str().rsplit_once('@') {
+            let user: Vec<u8> = percent_encoding::percent_decode_str(user).collect();
+            let value = format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(user));
+            (parts.authority, authorization) = (host.parse().ok(), value.parse().ok());
+        }
+        Some(Self { uri: Uri::from_parts(parts).ok()?, authorization })
+    }
+
+    pub fn uri(&self) -> &Uri {
+        &self.uri
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (scheme, host) = (self.uri.scheme_str(), self.uri.authority().map(|host| host.as_str()));
+        write!(f, "{}://{}{}", scheme.unwrap_or_default(), host.unwrap_or_default(), self.uri.path())
+    }
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Reply {
+    pub fn retry_after(&self) -> Option<Duration> {
+        let text = self.headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+        let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+        text.parse().ok().map(|seconds: u32| Duration::from_secs(seconds.into())).or_else(until_date)
+    }
+}
+
+pub struct HttpClient {
+    client: Client<Connector, Full<Bytes>>,
+    dialer: Arc<Dialer>,
+    stamp: Stamp,
+    compression: Compression,
+    level: Option<i32>,
+    connections: Semaphore,
+}
+
+impl HttpClient {
+    /// `compression` applies unless the settings name another.
+    pub fn new(
+        settings: &HttpSettings,
+        compression: Compression,
+        context: &mut Context<'_>,
+    ) -> Result<Self, Invalid> {
+        let Joined(keys, common) = settings;
+        let compression = common.compression.unwrap_or(compression);
+        let level = keys.compression_params.level.filter(|level| *level != 0);
+        let levels = match compression {
+            Compression::Gzip | Compression::Zlib | Compression::Deflate => -2..=9,
+            Compression::Zstd => -7..=22,
+            _ => 0..=0,
+        };
+        let message = format!("{} has no such level", compression.name());
+        Invalid::unless(levels.contains(&level.unwrap_or(0)), "compression_params.level", message)?;
+
+        let fixed_proxy = Some(keys.proxy_url.expose()).filter(|url| !url.is_empty());
+        let fixed_proxy = fixed_proxy.map(|url| Matcher::builder().all(url).build());
+        let is_usable = |proxy: &Matcher| proxy.intercept(&Uri::from_static("http://host")).is_some();
+        Invalid::unless(
+            fixed_proxy.iter().all(is_usable),
+            "proxy_url",
+            "expected an http, https or socks5 URL",
+        )?;
+        let alpn: &[&str] = if keys.force_attempt_http2 { &["h2", "http/1.1"] } else { &["http/1.1"] };
+        let dialer = Arc::new(Dialer {
+            tls: ClientTls::new(&common.tls, alpn, context)?,
+            server_name_override: common.tls.0.server_name_override.clone(),
+            fixed_proxy,
+        });
+
+        let at_most = |count: u32| if count == 0 { Semaphore::MAX_PERMITS } else { count as usize };
+        let idle = at_most(keys.max_idle_conns).min(at_most(keys.max_idle_conns_per_host));
+        let client = Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(limit(keys.idle_conn_timeout))
+            .pool_max_idle_per_host(if keys.disable_keep_alives { 0 } else { idle })
+            .http2_keep_alive_interval(limit(keys.http2_read_idle_timeout))
+            .http2_keep_alive_timeout(limit(keys.http2_ping_timeout).unwrap_or(Duration::from_secs(15)))
+            .build(Connector(dialer.clone()));
+        let (stamp, connections) =
+            (Stamp::new(common, context)?, Semaphore::new(at_most(keys.max_conns_per_host)));
+        Ok(Self { client, dialer, stamp, compression, level, connections })
+    }
+
+    /// Reads the certificates that `url` needs, so that a wrong path shows at the start.
+    pub fn start(&self, url: &Url) -> Result<(), String> {
+        if is_https(&url.uri) { self.dialer.tls.current().map(drop) } else { Ok(()) }
+    }
+
+    /// The body to `post`.
+    pub fn pack(&self, plain: &[u8]) -> std::io::Result<Bytes> {
+        self.compression.pack(plain, self.level, Vec::new()).map(Bytes::from)
+    }
+
+    pub async fn post(&self, url: &Url, content_type: &'static str, body: Bytes) -> Result<Reply, String> {
+        let mut headers = self.stamp.headers()?;
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+        if self.compression != Compression::None {
+            headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static(self.compression.name()));
+        }
+        self.send(Method::POST, url, headers, body, 4 << 20).await
+    }
+
+    /// Fails if the answer has more than `limit` bytes. The caller limits the time.
+    pub async fn get(&self, url: &Url, limit: usize) -> Result<Reply, String> {
+        self.send(Method::GET, url, self.stamp.headers()?, Bytes::new(), limit).await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        mut headers: HeaderMap,
+        body: Bytes,
+        limit: usize,
+    ) -> Result<Reply, String> {
+        if let Some(from_url) = &url.authorization {
+            headers.entry(header::AUTHORIZATION).or_insert(from_url.clone());
+        }
+        if let Some(credentials) =
+            self.dialer.forwarding_proxy(&url.uri).as_ref().and_then(|it| it.basic_auth())
+        {
+            headers.insert(header::PROXY_AUTHORIZATION, credentials.clone());
+        }
+        let mut request = Request::new(Full::new(body));
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (method, url.uri.clone(), headers);
+        let _connection = self.connections.acquire().await;
+        let response = self.client.request(request).await;
+        let (head, body) =
+            response.map_err(|error| format!("cannot reach {url}: {}", root_cause(&error)))?.into_parts();
+        let body = Limited::new(body, limit).collect().await.map_err(|error| {
+            match error.is::<LengthLimitError>() {
+                true => format!("the answer of {url} is over the limit of {limit} bytes"),
+                false => format!("the answer of {url} broke off: {}", root_cause(&*error)),
+            }
+        })?;
+        Ok(Reply { status: head.status, headers: head.headers, body: body.to_bytes() })
+    }
+}
+
+#[derive(Clone)]
+struct Connector(Arc<Dialer>);
+
+impl tower::Service<Uri> for Connector {
+    type Response = Opened;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Opened, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Task<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let (proxy, is_forwarded) = (self.0.proxy_for(&uri), self.0.forwarding_proxy(&uri).is_some());
+        let opened =
+            move |(stream, is_http2)| Opened { stream: TokioIo::new(stream), is_http2, is_forwarded };
+        self.0.clone().connect(uri, Route::Name, proxy, !is_forwarded).map_ok(opened).boxed()
+    }
+}
+
+/// A connection, with what hyper's pool asks about it.
+struct Opened {
+    stream: TokioIo<Stream>,
+    is_http2: bool,
+    is_forwarded: bool,
+}
+
+impl Connection for Opened {
+    fn connected(&self) -> Connected {
+        let connected = Connected::new().proxy(self.is_forwarded);
+        if self.is_http2 { connected.negotiated_h2() } else { connected }
+    }
+}
+
+impl hyper::rt::Read for Opened {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Task<'_>,
+        buffer: hyper::rt::ReadBufCursor<'_>,
+    ) -> Poll<std::io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(task, buffer)
+    }
+}
+
+impl hyper::rt::Write for Opened {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        task: &mut Task<'_>,
+        bytes: &[u8],
+    ) -> Poll<std::io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(task, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Task<'_>) -> Poll<std::io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(task)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Task<'_>) -> Poll<std::io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(task)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_prints_without_its_secrets() {
+        let url = Url::parse("endpoint", "https://me:p%40ss@host:1/v1?token=x").unwrap();
+        assert_eq!(url.to_string(), "https://host:1/v1");
+        assert_eq!(url.authorization.unwrap(), "Basic bWU6cEBzcw==");
+        assert!(Url::parse("endpoint", "host:4318").is_err());
+    }
+}

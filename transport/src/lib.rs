@@ -1,0 +1,31 @@
+//! gRPC and HTTP, as clients and servers share them: TLS, authentication, compression and limits.
+
+mod auth;
+pub mod client;
+mod compression;
+pub mod grpc;
+mod headers;
+pub mod payload;
+pub mod server;
+mod tls;
+
+pub use auth::{Authenticator, Credentials};
+pub use compression::{Compression, Unpacking};
+pub use headers::Headers;
+
+trait Io: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
+impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Io for T {}
+
+/// A TCP or Unix connection, with or without TLS.
+type Stream = Box<dyn Io>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The innermost cause. The layers above it only say that something failed.
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// Zero means "no limit" in the collector's settings.
+fn limit(duration: std::time::Duration) -> Option<std::time::Duration> {
+    (!duration.is_zero()).then_some(duration)
+}
