@@ -9,6 +9,7 @@ mod metrics;
 mod plan;
 mod registry;
 mod regroup;
+mod resources;
 
 pub use async_trait::async_trait;
 pub use batch::{Batch, Client, Data, Logs, Metrics, Signal, Traces};
@@ -19,6 +20,10 @@ pub use graph::Graph;
 pub use metrics::{Meter, Telemetry};
 pub use plan::Plan;
 pub use registry::{Description, Registry, Role};
+pub use resources::{attributes_from_proto, attributes_to_proto, value_from_proto};
+
+/// The `tracing` target of messages that log sampling leaves alone.
+pub const UNSAMPLED: &str = "unsampled";
 
 /// Locks data that stays usable after a panic elsewhere.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -109,7 +109,11 @@ impl Dialer {
         Ok(secure(config.into(), host_of(&proxy), stream).await?.0)
     }
 
-    fn tunnel(self: Arc<Self>, proxy: &Intercept, uri: &Uri) -> Result<BoxFuture<'static, Result<Stream, String>>, BoxError> {
+    fn tunnel(
+        self: Arc<Self>,
+        proxy: &Intercept,
+        uri: &Uri,
+    ) -> Result<BoxFuture<'static, Result<Stream, String>>, BoxError> {
         let target: Uri = format!("https://{}:{}", uri.host().unwrap_or_default(), port_of(uri)).parse()?;
         let to_proxy = tower::service_fn(move |proxy| {
             self.clone().to_proxy(proxy).map_ok(TokioIo::new).map_err(std::io::Error::other).boxed()

@@ -1,10 +1,8 @@
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context as Task, Poll};
 use std::time::{Duration, SystemTime};
 
-use base64::Engine;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
@@ -20,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::dial::{Dialer, Route, is_https};
-use super::{CommonSettings, Stamp};
+use super::{CommonSettings, Stamp, Url};
 use crate::tls::ClientTls;
 use crate::{BoxError, Compression, Stream, limit, root_cause};
 
@@ -63,43 +61,6 @@ impl Default for HttpKeys {
             http2_ping_timeout: Duration::from_secs(15),
             cookies: Unsupported,
         }
-    }
-}
-
-/// An `http` or `https` URL. It prints without its password and its query, which can hold secrets.
-#[derive(Clone)]
-pub struct Url {
-    uri: Uri,
-    authorization: Option<HeaderValue>,
-}
-
-impl Url {
-    pub fn parse(key: &str, text: &str) -> Result<Self, Invalid> {
-        Self::read(text.trim())
-            .ok_or_else(|| Invalid::new(key, "expected a URL that starts with http:// or https://"))
-    }
-
-    fn read(text: &str) -> Option<Self> {
-        let mut parts = text.parse::<Uri>().ok()?.into_parts();
-        parts.scheme.as_ref().filter(|scheme| matches!(scheme.as_str(), "http" | "https"))?;
-        let mut authorization = None;
-        if let Some((user, host)) = parts.authority.clone()?.as_str().rsplit_once('@') {
-            let user: Vec<u8> = percent_encoding::percent_decode_str(user).collect();
-            let value = format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(user));
-            (parts.authority, authorization) = (host.parse().ok(), value.parse().ok());
-        }
-        Some(Self { uri: Uri::from_parts(parts).ok()?, authorization })
-    }
-
-    pub fn uri(&self) -> &Uri {
-        &self.uri
-    }
-}
-
-impl fmt::Display for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (scheme, host) = (self.uri.scheme_str(), self.uri.authority().map(|host| host.as_str()));
-        write!(f, "{}://{}{}", scheme.unwrap_or_default(), host.unwrap_or_default(), self.uri.path())
     }
 }
 
@@ -290,18 +251,5 @@ impl hyper::rt::Write for Opened {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Task<'_>) -> Poll<std::io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(task)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_url_prints_without_its_secrets() {
-        let url = Url::parse("endpoint", "https://me:p%40ss@host:1/v1?token=x").unwrap();
-        assert_eq!(url.to_string(), "https://host:1/v1");
-        assert_eq!(url.authorization.unwrap(), "Basic bWU6cEBzcw==");
-        assert!(Url::parse("endpoint", "host:4318").is_err());
     }
 }

@@ -3,15 +3,17 @@
 mod dial;
 mod grpc;
 mod http;
+mod url;
 
 use std::sync::Arc;
 
 use ::http::{HeaderMap, HeaderValue, header};
 pub use grpc::{GrpcClient, GrpcSettings};
-pub use http::{HttpClient, HttpSettings, Reply, Url};
+pub use http::{HttpClient, HttpSettings, Reply};
 use profcol_config::{ComponentId, Ignored, Unsupported};
 use profcol_pipeline::{Context, Invalid};
 use serde::{Deserialize, Serialize};
+pub use url::Url;
 
 use crate::tls::ClientSettings;
 use crate::{Compression, Credentials, Headers, auth};

@@ -1,0 +1,78 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use profcol_config::Joined;
+use profcol_delivery::Backend;
+use profcol_pipeline::{
+    Component, ConsumeError, Consumer, Context, Data, ExporterFactory, Factory, Invalid, Signal, StartError,
+    async_trait,
+};
+use profcol_transport::client::{GrpcClient, GrpcSettings};
+use profcol_transport::payload::{Encoding, grpc_path};
+use serde::{Deserialize, Serialize};
+
+use crate::{REQUEST_LIMIT, Rejections, explained};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Keys {
+    timeout: Duration,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(5) }
+    }
+}
+
+pub struct OtlpGrpcFactory;
+
+impl Factory for OtlpGrpcFactory {
+    type Config = Joined<GrpcSettings, Joined<Keys, profcol_delivery::Settings>>;
+    const NAME: &str = "otlp_grpc";
+    const ALIASES: &[&str] = &["otlp"];
+}
+
+impl ExporterFactory for OtlpGrpcFactory {
+    fn create(&self, config: &Self::Config, context: &mut Context<'_>) -> Result<Arc<dyn Consumer>, Invalid> {
+        let Joined(client, Joined(keys, delivery)) = config;
+        let backend =
+            Grpc { client: GrpcClient::new(client, context)?, rejections: Rejections::new(context) };
+        profcol_delivery::to_backend(backend, keys.timeout, delivery, context)
+    }
+}
+
+struct Grpc {
+    client: GrpcClient,
+    rejections: Rejections,
+}
+
+#[async_trait]
+impl Component for Grpc {
+    async fn start(&self) -> Result<(), StartError> {
+        Ok(self.client.start()?)
+    }
+}
+
+#[async_trait]
+impl Backend for Grpc {
+    fn request_limit(&self) -> usize {
+        REQUEST_LIMIT
+    }
+
+    fn encode(&self, data: &Data) -> Vec<u8> {
+        crate::encode(data, Encoding::Proto)
+    }
+
+    fn pack(&self, encoded: &[u8]) -> std::io::Result<Bytes> {
+        self.client.frame(encoded)
+    }
+
+    async fn send(&self, signal: Signal, packed: Bytes) -> Result<(), ConsumeError> {
+        let response =
+            self.client.call(grpc_path(signal), packed).await.map_err(|status| explained(signal, status))?;
+        self.rejections.note(signal, &response, Encoding::Proto);
+        Ok(())
+    }
+}

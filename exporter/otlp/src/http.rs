@@ -1,0 +1,144 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use profcol_config::Joined;
+use profcol_delivery::Backend;
+use profcol_pipeline::{
+    Component, ConsumeError, Consumer, Context, Data, ExporterFactory, Factory, Invalid, Signal, StartError,
+    async_trait,
+};
+use profcol_transport::Compression;
+use profcol_transport::client::{HttpClient, HttpSettings, Reply, Url};
+use profcol_transport::grpc::{Code, Status};
+use profcol_transport::payload::{Encoding, http_path};
+use serde::{Deserialize, Serialize};
+
+use crate::{REQUEST_LIMIT, Rejections, explained};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Keys {
+    endpoint: Option<Url>,
+    profiles_endpoint: Option<Url>,
+    traces_endpoint: Option<Url>,
+    metrics_endpoint: Option<Url>,
+    logs_endpoint: Option<Url>,
+    encoding: Encoding,
+    timeout: Duration,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self {
+            endpoint: None,
+            profiles_endpoint: None,
+            traces_endpoint: None,
+            metrics_endpoint: None,
+            logs_endpoint: None,
+            encoding: Encoding::Proto,
+            timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Keys {
+    fn url_for(&self, signal: Signal) -> Result<Url, Invalid> {
+        let own = match signal {
+            Signal::Profiles => &self.profiles_endpoint,
+            Signal::Traces => &self.traces_endpoint,
+            Signal::Metrics => &self.metrics_endpoint,
+            Signal::Logs => &self.logs_endpoint,
+        };
+        let url = own.clone().or_else(|| self.endpoint.as_ref()?.join(http_path(signal)));
+        url.ok_or_else(|| Invalid::new("endpoint", format!("set endpoint or {signal}_endpoint")))
+    }
+}
+
+pub struct OtlpHttpFactory;
+
+impl Factory for OtlpHttpFactory {
+    type Config = Joined<Keys, Joined<HttpSettings, profcol_delivery::Settings>>;
+    const NAME: &str = "otlp_http";
+    const ALIASES: &[&str] = &["otlphttp"];
+}
+
+impl ExporterFactory for OtlpHttpFactory {
+    fn create(&self, config: &Self::Config, context: &mut Context<'_>) -> Result<Arc<dyn Consumer>, Invalid> {
+        let Joined(keys, Joined(client, delivery)) = config;
+        let urls = context.signals().iter().map(|&signal| Ok((signal, keys.url_for(signal)?)));
+        let backend = Http {
+            urls: urls.collect::<Result<_, _>>()?,
+            client: HttpClient::new(client, Compression::Gzip, context)?,
+            encoding: keys.encoding,
+            rejections: Rejections::new(context),
+        };
+        profcol_delivery::to_backend(backend, keys.timeout, delivery, context)
+    }
+}
+
+struct Http {
+    client: HttpClient,
+    urls: BTreeMap<Signal, Url>,
+    encoding: Encoding,
+    rejections: Rejections,
+}
+
+#[async_trait]
+impl Component for Http {
+    async fn start(&self) -> Result<(), StartError> {
+        Ok(self.urls.values().try_for_each(|url| self.client.start(url))?)
+    }
+}
+
+#[async_trait]
+impl Backend for Http {
+    fn request_limit(&self) -> usize {
+        match self.encoding {
+            Encoding::Proto => REQUEST_LIMIT,
+            Encoding::Json => 4 * REQUEST_LIMIT,
+        }
+    }
+
+    fn encode(&self, data: &Data) -> Vec<u8> {
+        crate::encode(data, self.encoding)
+    }
+
+    fn pack(&self, encoded: &[u8]) -> std::io::Result<Bytes> {
+        self.client.pack(encoded)
+    }
+
+    async fn send(&self, signal: Signal, packed: Bytes) -> Result<(), ConsumeError> {
+        let url = &self.urls[&signal];
+        let reply = self
+            .client
+            .post(url, self.encoding.content_type(), packed)
+            .await
+            .map_err(ConsumeError::retryable)?;
+        if !reply.status.is_success() {
+            return Err(explained(signal, status_of(url, &reply)).into());
+        }
+        Encoding::of(&reply.headers).inspect(|encoding| self.rejections.note(signal, &reply.body, *encoding));
+        Ok(())
+    }
+}
+
+fn status_of(url: &Url, reply: &Reply) -> Status {
+    let stated = Status::message_in_http_body(&reply.body, Encoding::of(&reply.headers).unwrap_or_default());
+    let message = stated.unwrap_or_else(|| String::from_utf8_lossy(&reply.body).into());
+    let (code, retry_after) = match reply.status.as_u16() {
+        // The Go collector answers 400 where OTLP says 413.
+        400 if message.contains("too large") => (Code::ResourceExhausted, None),
+        400 => (Code::InvalidArgument, None),
+        401 => (Code::Unauthenticated, None),
+        403 => (Code::PermissionDenied, None),
+        404 => (Code::Unimplemented, None),
+        413 => (Code::ResourceExhausted, None),
+        429 => (Code::ResourceExhausted, Some(reply.retry_after().unwrap_or_default())),
+        503 => (Code::Unavailable, reply.retry_after()),
+        502 | 504 => (Code::Unavailable, None),
+        _ => (Code::Unknown, None),
+    };
+    Status { code, retry_after, message: format!("{url} answered {}: {message}", reply.status) }
+}
