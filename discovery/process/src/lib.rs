@@ -1,6 +1,7 @@
 //! What `/proc` says about a process. Any process can end at any moment, so answers are optional.
 
 mod maps;
+mod memory;
 mod open;
 
 use std::fs::{self, File};
@@ -9,6 +10,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 
 pub use maps::{CodeKind, CodeMapping};
+pub use memory::{Memory, memory_limit, own_memory};
 
 const MAX_ENVIRONMENT_BYTES: u64 = 2 << 20;
 

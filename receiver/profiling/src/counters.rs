@@ -1,6 +1,7 @@
 use profcol_pipeline::{Context, Meter};
 use profcol_unwind::End;
 
+pub const SAMPLES_TAKEN: &str = "profcol_profiler_samples_taken";
 pub const SAMPLES_LOST: &str = "profcol_profiler_samples_lost";
 pub const CROSS_CHECKS_AGREED: &str = "profcol_profiler_cross_checks_agreed";
 pub const CROSS_CHECKS_DIFFERED: &str = "profcol_profiler_cross_checks_differed";
@@ -27,7 +28,7 @@ impl Counters {
             Some((end, context.counter("profcol_profiler_samples_incomplete", &[("reason", end.reason()?)])))
         };
         Self {
-            taken: counter("profcol_profiler_samples_taken"),
+            taken: counter(SAMPLES_TAKEN),
             finished_in_user_space: counter("profcol_profiler_samples_finished_in_user_space"),
             lost_in_ring: context.counter(SAMPLES_LOST, &[("reason", "ring full")]),
             lost_without_frames: context.counter(SAMPLES_LOST, &[("reason", "no frames")]),

@@ -15,7 +15,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-pub use counters::{CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, SAMPLES_LOST};
+pub use counters::{CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, SAMPLES_LOST, SAMPLES_TAKEN};
 use profcol_executable::Store;
 use profcol_pipeline::{
     Component, Context, Factory, Invalid, Outputs, ReceiverFactory, Signal, StartError, Stop, async_trait,

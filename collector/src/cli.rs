@@ -1,0 +1,107 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+
+/// Profiles programs with eBPF, and runs OpenTelemetry Collector pipelines.
+#[derive(Parser)]
+#[command(name = "profcol", version, args_conflicts_with_subcommands = true)]
+#[command(after_help = "Examples:
+  profcol record -o build.pb.gz -- make    Profile one command
+  profcol --config profcol.yaml            Run the pipelines of a configuration")]
+pub struct Cli {
+    #[command(flatten)]
+    pub sources: Sources,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Take one symbolized profile, with no configuration
+    #[command(after_help = "Examples:
+  profcol record -o build.pb.gz -- make -j8
+  profcol record --pid 4321 --duration 30s -o server.folded")]
+    Record(Record),
+    /// Check a configuration, and start nothing
+    #[command(after_help = "Example:\n  profcol validate --config profcol.yaml")]
+    Validate(Sources),
+    /// Print a configuration, merged, expanded and with its defaults
+    #[command(alias = "print-initial-config")]
+    #[command(after_help = "Example:\n  profcol print-config --config base.yaml --config site.yaml")]
+    PrintConfig(PrintConfig),
+    /// List the components of this binary
+    #[command(after_help = "Example:\n  profcol components")]
+    Components,
+    /// List the feature gates that are accepted
+    #[command(after_help = "Example:\n  profcol featuregate service.profilesSupport")]
+    Featuregate { id: Option<String> },
+}
+
+#[derive(Args, Default)]
+pub struct Sources {
+    /// A path, or file:PATH, env:VARIABLE or yaml:TEXT. Several are merged from left to right
+    #[arg(long, value_name = "URI")]
+    pub config: Vec<String>,
+    /// Overrides one key, as in exporters.debug.verbosity=detailed
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// As the Go collector's. profcol needs none
+    #[arg(long, value_name = "GATES", value_delimiter = ',', allow_hyphen_values = true)]
+    pub feature_gates: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct PrintConfig {
+    #[command(flatten)]
+    pub sources: Sources,
+    /// Whether secrets are masked
+    #[arg(long, default_value = "redacted")]
+    pub mode: Mode,
+    #[arg(long, default_value = "yaml")]
+    pub format: Syntax,
+    /// Also check that the components fit together
+    #[arg(long, default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
+    pub validate: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Mode {
+    Redacted,
+    Unredacted,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Syntax {
+    Yaml,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Record {
+    /// Profile this process alone [default: every process of this PID namespace]
+    #[arg(long, short, value_name = "N", conflicts_with = "command")]
+    pub pid: Option<u32>,
+    /// Stop after this long, and end the command [default: 10s, or until the command ends]
+    #[arg(long, short, value_parser = positive_duration)]
+    pub duration: Option<Duration>,
+    /// Samples per second on each CPU
+    #[arg(long, short = 'F', value_name = "HZ", default_value = "997")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub frequency: u32,
+    /// The extension picks the format: .pb.gz (pprof), .folded or .otlp
+    #[arg(long, short, value_name = "FILE")]
+    pub output: PathBuf,
+    /// Walk every stack in user space too, and report where that differs from the kernel's walk
+    #[arg(long, hide = true)]
+    pub cross_check: bool,
+    /// Run this, and profile it and its children alone
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    let duration = profcol_config::parse_duration(text)?;
+    if duration.is_zero() { Err("it must be above 0".to_owned()) } else { Ok(duration) }
+}

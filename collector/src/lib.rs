@@ -1,0 +1,70 @@
+//! profcol as a library, for a binary with components of your own:
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     let registry = profcol::components();
+//!     // registry.processor(MyFactory);
+//!     profcol::run(registry)
+//! }
+//! ```
+
+mod cli;
+mod factories;
+mod inspect;
+mod loaded;
+mod output;
+mod record;
+mod serve;
+mod signals;
+mod telemetry;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+pub use factories::components;
+use profcol_pipeline::Registry;
+
+use crate::cli::{Cli, Command};
+
+/// More would cost memory on a large host, and a gateway scales by replicas.
+const MAX_DEFAULT_WORKERS: usize = 8;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Runs the command line of this process with the components in `registry`.
+pub fn run(registry: Registry) -> ExitCode {
+    let Cli { sources, command } = Cli::parse();
+    telemetry::logs::install();
+    let succeeded = |result: Result<(), Failure>| result.map(|()| ExitCode::SUCCESS);
+    let result = match command {
+        None => succeeded(block_on(serve::run(&sources, &registry))),
+        Some(Command::Validate(sources)) => {
+            succeeded(block_on(async { inspect::validate(&sources, &registry) }))
+        }
+        Some(Command::PrintConfig(options)) => {
+            succeeded(block_on(async { inspect::print_config(&options, &registry) }))
+        }
+        Some(Command::Components) => succeeded(inspect::list_components(&registry)),
+        Some(Command::Featuregate { id }) => succeeded(inspect::list_feature_gates(id.as_deref())),
+        Some(Command::Record(options)) => block_on(record::run(options, registry)),
+    };
+    result.unwrap_or_else(|error| {
+        terminal::say(&format!("Error: {}", terminal::as_text(&error.to_string())));
+        ExitCode::FAILURE
+    })
+}
+
+fn block_on<T>(task: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        builder.worker_threads(
+            std::thread::available_parallelism().map_or(1, usize::from).min(MAX_DEFAULT_WORKERS),
+        );
+    }
+    let runtime = builder.thread_name("worker").enable_all().build()?;
+    let result = runtime.block_on(task);
+    // A read from a stalled mount must not keep the process from ending.
+    runtime.shutdown_background();
+    result
+}
