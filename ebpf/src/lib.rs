@@ -14,4 +14,4 @@ pub use records::{Incarnation, Sample, Snapshot};
 pub use sampler::{Ring, Sampler, Settings, Tables};
 pub use sideband::{Change, Event, Mapped, Sideband};
 pub use slabs::Slabs;
-pub use sys::{BpfStatistics, monotonic_nanos, release_free_memory};
+pub use sys::{monotonic_nanos, release_free_memory};

@@ -42,22 +42,6 @@ fn owned_fd(result: libc::c_long) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
 }
 
-/// The kernel times BPF programs for as long as this is held.
-pub struct BpfStatistics {
-    _held: OwnedFd,
-}
-
-impl BpfStatistics {
-    pub fn enable() -> io::Result<Self> {
-        const BPF_ENABLE_STATS: libc::c_int = 32;
-        let run_time = 0u32;
-        // SAFETY: the kernel reads the four bytes of `run_time` and keeps no pointer.
-        let result =
-            unsafe { libc::syscall(libc::SYS_bpf, BPF_ENABLE_STATS, &run_time, size_of_val(&run_time)) };
-        Ok(Self { _held: owned_fd(result)? })
-    }
-}
-
 struct SharedMemory {
     start: NonNull<u8>,
     len: usize,

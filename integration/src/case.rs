@@ -1,0 +1,137 @@
+//! One test's directory, and the sandbox in which it runs things.
+
+use std::cell::RefCell;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+use crate::tools::{self, output_of, program};
+use crate::{Kernel, Recording, guest};
+
+/// Only ends a test that hangs.
+pub(crate) const PATIENCE_SECONDS: &str = "600";
+
+/// For every script. `await` repeats a command until it succeeds. `fails` is a `!` that `set -e` heeds.
+const PRELUDE: &str = r#"set -eu
+fails() {
+    if "$@"; then echo "this should have failed: $*" >&2; exit 1; fi
+}
+await() {
+    tries=0
+    until "$@" >/dev/null 2>&1; do
+        tries=$((tries + 1))
+        if [ $tries -gt 1200 ]; then echo "gave up waiting for: $*"; tail -n 20 ./*.log; exit 1; fi
+        sleep 0.1
+    done
+}
+"#;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Machine {
+    /// New PID, mount and network namespaces on this kernel.
+    Host,
+    Guest(Kernel),
+}
+
+fn namespaces() -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--signal=KILL", PATIENCE_SECONDS]).arg(program("unshare"));
+    command.args(["--pid", "--kill-child", "--mount-proc", "--net"]);
+    command
+}
+
+/// Asks about the machine alone, so that a fault of profcol's cannot send the tests to a guest.
+static HOST_ALLOWS_BPF: LazyLock<bool> = LazyLock::new(|| {
+    let mut probe = Command::new("unshare");
+    probe.args(["--pid", "--fork", "--mount-proc", "--net", "bpftool", "prog", "show"]);
+    Path::new("/sys/kernel/btf/vmlinux").exists()
+        && probe.output().is_ok_and(|output| output.status.success())
+});
+
+pub struct Case {
+    directory: TempDir,
+    machine: Option<Machine>,
+    luggage: RefCell<Vec<PathBuf>>,
+}
+
+impl Case {
+    pub(crate) fn new(machine: Option<Machine>) -> Self {
+        let directory =
+            tempfile::Builder::new().prefix("profcol-test-").tempdir().expect("a temporary directory");
+        Self { directory, machine, luggage: RefCell::default() }
+    }
+
+    pub fn machine(&self) -> Machine {
+        self.machine.unwrap_or(if *HOST_ALLOWS_BPF { Machine::Host } else { Machine::Guest(Kernel::USUAL) })
+    }
+
+    /// A rate that the machine can keep up: a guest's processor is emulated.
+    pub fn frequency(&self) -> u32 {
+        if matches!(self.machine(), Machine::Host) { 997 } else { 199 }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).expect("the test's directory can be written");
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&self.bytes(name)).into_owned()
+    }
+
+    pub fn bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn recording(&self, name: &str) -> Recording {
+        Recording::from_requests([&self.bytes(name)[..]])
+    }
+
+    /// Makes a file or directory of this machine, and the libraries that it needs, exist in the sandbox.
+    pub fn take_along(&self, path: impl Into<PathBuf>) -> String {
+        let path = path.into();
+        self.luggage.borrow_mut().push(path.clone());
+        path.display().to_string()
+    }
+
+    pub fn take_python_along(&self, python: impl AsRef<Path>) {
+        let ask = ["-c", "import sysconfig; print(sysconfig.get_path('stdlib'))"];
+        self.take_along(output_of(Command::new(python.as_ref()).args(ask)).trim());
+        self.take_along(python.as_ref());
+    }
+
+    fn script(&self, text: &str) -> String {
+        let [bin, fixtures, directory] = [
+            tools::profcol().with_file_name(""),
+            tools::workspace().join("integration/fixtures"),
+            self.path(""),
+        ]
+        .map(|path| format!("'{}'", path.display().to_string().replace('\'', r"'\''")));
+        format!("{PRELUDE}PATH={bin}:$PATH FIXTURES={fixtures}\ncd {directory}\n{text}\n")
+    }
+
+    /// Runs a script in the test's directory, outside any sandbox, and gives its stdout. It must not profile.
+    pub fn shell(&self, script: &str) -> String {
+        output_of(Command::new("timeout").args([PATIENCE_SECONDS, "sh", "-c", &self.script(script)]))
+    }
+
+    /// Runs a script in the test's directory, in the sandbox, with `$HZ` set. Gives all that it printed.
+    pub fn sandbox(&self, script: &str) -> String {
+        let script =
+            format!("exec 2>&1\nHZ={}\nbusybox ip link set lo up\n{}", self.frequency(), self.script(script));
+        program("busybox");
+        match self.machine() {
+            Machine::Host => output_of(namespaces().args(["sh", "-c", &script])),
+            Machine::Guest(kernel) => {
+                self.take_along(tools::profcol());
+                guest::run(kernel, self.directory.path(), &self.luggage.borrow(), &script)
+            }
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! What the tests stand on: places to run in, the tools they need, and independent readers of the output.
+
+mod case;
+mod guest;
+mod otlp;
+mod rules;
+mod runner;
+pub mod tools;
+
+pub use case::{Case, Machine};
+pub use guest::Kernel;
+pub use otlp::{Frame, Recording, Sample};
+pub use runner::{Suite, skip};

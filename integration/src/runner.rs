@@ -1,0 +1,71 @@
+//! A test runner that can skip at run time. Under CI a skip is a failure.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::{Case, Kernel, Machine};
+
+pub(crate) struct Skip {
+    pub reason: String,
+    pub is_allowed_in_ci: bool,
+}
+
+/// Ends the test as one that cannot run here.
+pub fn skip(reason: impl Into<String>) -> ! {
+    resume_unwind(Box::new(Skip { reason: reason.into(), is_allowed_in_ci: false }))
+}
+
+#[derive(Default)]
+pub struct Suite(Vec<Trial>);
+
+/// Adds functions to a [`Suite`] under their own names, with one of its methods.
+#[macro_export]
+macro_rules! tests {
+    ($suite:ident.$method:ident: $($test:ident),+ $(,)?) => {
+        $($suite.$method(concat!(module_path!(), "::", stringify!($test)), $test);)+
+    };
+}
+
+impl Suite {
+    /// On this kernel, or in a guest if this one refuses BPF.
+    pub fn here(&mut self, name: &str, test: impl Fn(&Case) + Send + 'static) {
+        self.add(name.to_owned(), None, test);
+    }
+
+    /// On this kernel and on each of Debian's.
+    pub fn everywhere(&mut self, name: &str, test: impl Fn(&Case) + Clone + Send + 'static) {
+        self.here(name, test.clone());
+        for kernel in Kernel::ALL {
+            self.on(kernel, name, test.clone());
+        }
+    }
+
+    /// For what changes the whole machine.
+    pub fn in_guest(&mut self, name: &str, test: impl Fn(&Case) + Send + 'static) {
+        self.on(Kernel::USUAL, name, test);
+    }
+
+    pub fn on(&mut self, kernel: Kernel, name: &str, test: impl Fn(&Case) + Send + 'static) {
+        self.add(format!("{name}::guest_{}", kernel.version), Some(Machine::Guest(kernel)), test);
+    }
+
+    fn add(&mut self, name: String, machine: Option<Machine>, test: impl Fn(&Case) + Send + 'static) {
+        let run = move || match catch_unwind(AssertUnwindSafe(|| test(&Case::new(machine)))) {
+            Ok(()) => Ok(Completion::Completed),
+            Err(panic) => match panic.downcast::<Skip>() {
+                Ok(skip) if skip.is_allowed_in_ci || std::env::var_os("CI").is_none() => {
+                    Ok(Completion::ignored_with(skip.reason))
+                }
+                Ok(skip) => Err(format!("skipped, which CI does not allow: {}", skip.reason).into()),
+                Err(other) => resume_unwind(other),
+            },
+        };
+        self.0.push(Trial::ignorable_test(name.trim_start_matches("suite::"), run));
+    }
+
+    pub fn run(self) -> ExitCode {
+        libtest_mimic::run(&Arguments::from_args(), self.0).exit_code()
+    }
+}
