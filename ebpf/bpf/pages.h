@@ -13,11 +13,15 @@ INLINE void *page_at(u32 id) {
 
 // Gives `step` if `start <= address`, else 0. Both are below 2^63.
 INLINE u64 step_if_reached(u64 start, u64 address, u64 step) {
-    s64 difference = (s64)(start - address - 1);
+    u64 difference = start - address - 1;
     OPAQUE(difference);
-    difference >>= 63;
-    OPAQUE(difference);
-    return (u64)difference & step;
+    // Not a mask of all ones: recent verifiers follow its two values as two paths.
+    u64 is_reached = difference >> 63;
+    OPAQUE(is_reached);
+    step *= is_reached;
+    // Or the compiler turns the caller's addition into an `or`, whose bounds Linux 6.1 does not track.
+    OPAQUE(step);
+    return step;
 }
 
 INLINE const struct span *search_spans(const struct span *spans, u64 address) {

@@ -63,5 +63,5 @@ impl Error {
 /// A verifier log can be megabytes long, and ends with the reason.
 fn last_lines(text: &str) -> String {
     let lines: Vec<_> = text.lines().collect();
-    lines[lines.len().saturating_sub(20)..].join("\n")
+    lines[lines.len().saturating_sub(6)..].join("; ")
 }

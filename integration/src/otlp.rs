@@ -149,6 +149,14 @@ impl Recording {
         Self { samples: self.samples.iter().filter(|sample| wanted(sample)).cloned().collect() }
     }
 
+    /// Leaves out the whole stacks of loading and exiting, which take a while on an emulated processor.
+    pub fn without_start_and_exit(&self) -> Self {
+        self.only(|sample| {
+            let root = &sample.frames[0];
+            !(root.kind() == "kernel" || root.mapping.starts_with("ld-") || sample.has("print_cpu_seconds"))
+        })
+    }
+
     pub fn total(&self) -> i64 {
         self.weight(|_| true)
     }

@@ -1,6 +1,6 @@
 //! Exact call chains, and counts that match CPU time.
 
-use profcol_integration::{Case, Recording, Sample, Suite, tests, tools};
+use profcol_integration::{Case, Machine, Recording, Sample, Suite, tests, tools};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.everywhere: c_through_a_library_and_a_callback);
@@ -26,7 +26,11 @@ pub fn record(case: &Case, command: &str) -> Recording {
     let log = case
         .sandbox(&format!("profcol record --cross-check --frequency $HZ -o out.otlp -- {command} >stdout"));
     assert!(log.contains("and differed on 0."), "{log}");
-    case.recording("out.otlp")
+    let recording = case.recording("out.otlp");
+    match case.machine() {
+        Machine::Host => recording,
+        Machine::Guest(_) => recording.without_start_and_exit(),
+    }
 }
 
 /// The fixture has printed its CPU time.
