@@ -8,6 +8,7 @@ to {endpoint}. It runs in the benchmark's own PID and mount namespaces, with tra
 import argparse
 import json
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -75,9 +76,9 @@ def delivered(received: Path, start: float, seconds: float) -> dict[str, float]:
 
 def run_once(command: list[str], hz: int, options: argparse.Namespace) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as directory, tempfile.TemporaryFile() as log:
-        received = Path(directory, "received.json")
+        received, workload = Path(directory, "received.json"), shlex.split(options.workload)
         try:
-            with running(backend_command(received), log), running(shlex.split(options.workload), log):
+            with running(backend_command(received), log), running(workload, log, signal.SIGTERM):
                 await_port(PORT)
                 cost = agent_cost.measure(command, options.warmup, options.seconds, log)
             cost |= delivered(received, cost["window_start"], options.seconds - UNREPORTED_SECONDS)
