@@ -5,11 +5,26 @@ pub fn components() -> Registry {
     let mut registry = Registry::default();
     registry
         .receiver(profcol_profiling_receiver::ProfilingFactory::default())
+        .receiver(profcol_otlp_receiver::OtlpReceiverFactory)
+        .receiver(profcol_pprof_receiver::PprofReceiverFactory)
+        .processor(profcol_attributes_processor::AttributesFactory)
+        .processor(profcol_attributes_processor::ResourceFactory)
+        .processor(profcol_batch_processor::BatchFactory)
+        .processor(profcol_frames_processor::FramesFactory)
+        .processor(profcol_memory_limiter::MemoryLimiterFactory)
+        .processor(profcol_ottl::FilterFactory)
+        .processor(profcol_ottl::TransformFactory)
+        .processor(profcol_resource_detection::ResourceDetectionFactory)
         .processor(profcol_symbolize_processor::SymbolizeFactory)
+        .exporter(profcol_file_exporter::FileExporterFactory)
         .exporter(profcol_debug_exporter::DebugFactory)
         .exporter(profcol_debug_exporter::NopFactory {})
         .exporter(profcol_otlp_exporter::OtlpGrpcFactory)
         .exporter(profcol_otlp_exporter::OtlpHttpFactory)
-        .exporter(profcol_pprof_exporter::PprofExporterFactory);
+        .exporter(profcol_pprof_exporter::PprofExporterFactory)
+        .extension(profcol_auth::BasicAuthFactory)
+        .extension(profcol_auth::BearerTokenAuthFactory)
+        .extension(profcol_file_storage::FileStorageFactory)
+        .extension(profcol_health_check::HealthCheckFactory);
     registry
 }

@@ -23,7 +23,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 pub use factories::components;
-use profcol_pipeline::Registry;
+pub use profcol_config::Secret;
+/// Profiles in memory.
+pub use profcol_model as model;
+pub use profcol_pipeline::{
+    Batch, Client, Component, ConsumeError, Consumer, Context, Data, ExporterFactory, ExtensionFactory,
+    Factory, Invalid, Meter, Next, Outputs, ProcessorFactory, ReceiverFactory, Registry, Signal, StartError,
+    Stop, async_trait,
+};
 
 use crate::cli::{Cli, Command};
 

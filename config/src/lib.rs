@@ -9,6 +9,7 @@ mod error;
 mod expand;
 mod id;
 mod node;
+mod pattern;
 mod placed;
 mod print;
 mod source;
@@ -23,8 +24,9 @@ pub use duration::{format_duration, parse_duration};
 pub use error::{Error, suggestion};
 pub use id::ComponentId;
 use node::{Kind, Node};
+pub use pattern::Pattern;
 pub use print::printable;
-pub use types::{Ignored, Joined, Optional, Secret, Unsupported};
+pub use types::{Ignored, Joined, Mode, Optional, Secret, Unsupported};
 
 /// The largest document, and the longest text that `${}` may give.
 const MAX_BYTES: usize = 16 << 20;

@@ -4,6 +4,7 @@
 
 mod builder;
 mod dictionary;
+mod edit;
 mod frames;
 mod import;
 mod index;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::keys::SAMPLE_TYPE_ORDER;
-use crate::{Merger, Profile, Profiles, ResourceProfiles, ScopeProfiles};
+use crate::{Merger, Profile, Profiles, ResourceProfiles, ScopeProfiles, Value};
 
 impl Profile {
     /// The part with the first row keeps the id and the original payload, which describe one profile only.
@@ -30,6 +30,20 @@ impl ScopeProfiles {
     /// Whether the profiles are the columns of one pprof profile. Those are cut side by side.
     pub(crate) fn is_table(&self) -> bool {
         self.scope.attributes.get(SAMPLE_TYPE_ORDER).is_some()
+    }
+
+    /// A table's list of positions loses the columns that go.
+    pub(crate) fn drop_empty_profiles(&mut self) {
+        if let Some(Value::Array(order)) = self.scope.attributes.get(SAMPLE_TYPE_ORDER) {
+            let kept = order.iter().zip(&self.profiles).filter(|(_, profile)| !profile.samples.is_empty());
+            let kept: Vec<_> = kept.map(|(position, _)| position.as_int()).collect();
+            let rank = |position| Value::Int(kept.iter().filter(|other| *other < position).count() as i64);
+            // Quadratic, and no table has many columns.
+            if kept.len() < order.len().min(1024) {
+                self.scope.attributes.set(SAMPLE_TYPE_ORDER, Value::Array(kept.iter().map(rank).collect()));
+            }
+        }
+        self.profiles.retain(|profile| !profile.samples.is_empty());
     }
 
     fn with(&self, profiles: Vec<Profile>) -> Self {

@@ -113,6 +113,17 @@ impl From<i64> for Value {
 pub struct Attributes(pub Vec<(String, Value)>);
 
 impl Attributes {
+    /// Reads the `KEY=VALUE,KEY=VALUE` of `OTEL_RESOURCE_ATTRIBUTES`, whose values are percent-encoded.
+    pub fn from_environment(text: &str) -> Option<Self> {
+        let mut attributes = Self::default();
+        for entry in text.split(',').filter(|entry| !entry.trim().is_empty()) {
+            let (key, value) = entry.split_once('=').filter(|(key, _)| !key.trim().is_empty())?;
+            attributes
+                .set(key.trim(), &*percent_encoding::percent_decode_str(value.trim()).decode_utf8_lossy());
+        }
+        Some(attributes)
+    }
+
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
@@ -122,6 +133,10 @@ impl Attributes {
             Some((_, slot)) => *slot = value.into(),
             None => self.0.push((key.to_owned(), value.into())),
         }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.0.retain(|(key, _)| keep(key));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {

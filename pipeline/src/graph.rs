@@ -175,7 +175,10 @@ impl<'a> Builder<'a> {
         let mut entrance = Entrance::merged(exits.collect::<Result<_, _>>()?);
         for processor in pipeline.processors.iter().rev() {
             let Maker::Processor(create) = self.maker(Role::Processor, processor) else { continue };
-            let create = |context: &mut Context<'_>| create(context, entrance.next);
+            let labels = [("processor", processor.as_str()), ("otel_signal", signal.name())];
+            let [incoming, outgoing] = ["incoming", "outgoing"]
+                .map(|way| self.shared.telemetry.counter(&format!("otelcol_processor_{way}_items"), &labels));
+            let create = |context: &mut Context<'_>| create(context, entrance.next.counted(outgoing));
             let made =
                 self.add::<dyn Consumer>(Role::Processor, processor, &[signal], create, |made| made)?;
             if made.holds_data && entrance.is_durable {
@@ -185,7 +188,7 @@ impl<'a> Builder<'a> {
                 );
                 config.warn(config.error_at(&[&path[..], &["processors"]].concat(), message));
             }
-            entrance.next = Next::new([made.component]);
+            entrance.next = Next::new([made.component]).counted(incoming);
         }
         self.under_way.pop();
         self.entrances.insert(id, entrance.clone());

@@ -10,6 +10,7 @@ mod plan;
 mod registry;
 mod regroup;
 mod resources;
+mod stages;
 
 pub use async_trait::async_trait;
 pub use batch::{Batch, Client, Data, Logs, Metrics, Signal, Traces};
@@ -21,6 +22,7 @@ pub use metrics::{Meter, Telemetry};
 pub use plan::Plan;
 pub use registry::{Description, Registry, Role};
 pub use resources::{attributes_from_proto, attributes_to_proto, value_from_proto};
+pub use stages::{Background, Inlet, Together};
 
 /// The `tracing` target of messages that log sampling leaves alone.
 pub const UNSAMPLED: &str = "unsampled";

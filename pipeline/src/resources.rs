@@ -1,12 +1,13 @@
 //! One way to read and edit resource attributes, whatever the signal.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue, KeyValueList, any_value};
 use opentelemetry_proto::tonic::resource::v1::Resource;
-use profcol_model::{Attributes, Value};
+use profcol_model::{Attributes, Profiles, Value};
 
-use crate::Data;
+use crate::{Data, Logs, Metrics, Traces};
 
 pub fn value_from_proto(value: &AnyValue) -> Value {
     match &value.value {
@@ -54,7 +55,50 @@ pub fn attributes_to_proto(attributes: Attributes) -> Vec<KeyValue> {
     attributes.0.into_iter().map(entry).collect()
 }
 
+fn group<K: Ord, R>(
+    owners: Vec<R>,
+    key: impl Fn(&R) -> K,
+    wrap: impl Fn(Vec<R>) -> Data,
+) -> BTreeMap<K, Data> {
+    let mut groups: BTreeMap<K, Vec<R>> = BTreeMap::new();
+    owners.into_iter().for_each(|owner| groups.entry(key(&owner)).or_default().push(owner));
+    groups.into_iter().map(|(key, owners)| (key, wrap(owners))).collect()
+}
+
 impl Data {
+    /// One part for each key that the resources' attributes give.
+    pub fn grouped_by_resource<K: Ord>(self, key: impl Fn(&Attributes) -> K) -> BTreeMap<K, Self> {
+        let key_of = |resource: &Option<Resource>| {
+            key(&attributes_from_proto(resource.as_ref().map_or(&[], |it| &it.attributes)))
+        };
+        match self {
+            Self::Traces(all) => group(
+                Arc::unwrap_or_clone(all).resource_spans,
+                |owner| key_of(&owner.resource),
+                |resource_spans| Self::Traces(Traces { resource_spans }.into()),
+            ),
+            Self::Metrics(all) => group(
+                Arc::unwrap_or_clone(all).resource_metrics,
+                |owner| key_of(&owner.resource),
+                |resource_metrics| Self::Metrics(Metrics { resource_metrics }.into()),
+            ),
+            Self::Logs(all) => group(
+                Arc::unwrap_or_clone(all).resource_logs,
+                |owner| key_of(&owner.resource),
+                |resource_logs| Self::Logs(Logs { resource_logs }.into()),
+            ),
+            Self::Profiles(all) => group(
+                all.resources.clone(),
+                |owner| key(&owner.resource.attributes),
+                |resources| {
+                    Self::Profiles(
+                        Profiles { dictionary: all.dictionary.clone(), resources }.compacted().into(),
+                    )
+                },
+            ),
+        }
+    }
+
     /// Calls `edit` with the attributes of each resource.
     pub fn edit_resources(&mut self, mut edit: impl FnMut(&mut Attributes)) {
         let mut convert = |resource: &mut Option<Resource>| {

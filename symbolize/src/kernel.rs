@@ -1,4 +1,4 @@
-//! Names from `/proc/kallsyms`, read when the first kernel frame needs one.
+//! Names from `/proc/kallsyms`.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -31,13 +31,19 @@ impl Module {
 }
 
 impl KernelSymbols {
-    pub fn name(&mut self, module: &str, offset: u64) -> Option<&str> {
+    pub fn load(&mut self, module: &str) {
         if !self.modules.contains_key(module)
             && self.read_at.is_none_or(|time| time.elapsed() > REREAD_INTERVAL)
         {
             self.read_at = Some(Instant::now());
-            self.modules = parse(BufReader::new(File::open("/proc/kallsyms").ok()?), &KernelLayout::read());
+            if let Ok(file) = File::open("/proc/kallsyms") {
+                self.modules = parse(BufReader::new(file), &KernelLayout::read());
+            }
         }
+    }
+
+    pub fn name(&mut self, module: &str, offset: u64) -> Option<&str> {
+        self.load(module);
         let module = self.modules.get(module)?;
         let before =
             &module.symbols[..module.symbols.partition_point(|(start, _)| u64::from(*start) <= offset)];

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use profcol_executable::{ElfAddress, Executable, FileId, Store};
+use profcol_executable::{ElfAddress, Executable, FileId, KERNEL_IMAGE_NAME, Store};
 
 use crate::file::FileNames;
 use crate::kernel::KernelSymbols;
@@ -91,6 +91,11 @@ impl Symbolizer {
         let (names, last_used) = self.files.entry(executable.id).or_insert_with(new);
         *last_used = Instant::now();
         Ok(move |address| names.resolve(executable, address))
+    }
+
+    /// Reads the kernel's names, unless it has them. That takes a tenth of a second.
+    pub fn load_kernel(&mut self) {
+        self.kernel.load(KERNEL_IMAGE_NAME);
     }
 
     /// `offset` counts from the start of the module, or of the kernel's text.

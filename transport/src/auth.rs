@@ -11,7 +11,9 @@ use profcol_pipeline::{Context, Invalid};
 pub struct Credentials(pub Box<dyn Fn() -> Result<(HeaderName, HeaderValue), String> + Send + Sync>);
 
 /// Tells whether a request's headers let it in.
-pub struct Authenticator(pub Box<dyn Fn(&HeaderMap) -> BoxFuture<'static, bool> + Send + Sync>);
+pub struct Authenticator(pub Box<dyn Fn(&HeaderMap) -> Verdict + Send + Sync>);
+
+type Verdict = BoxFuture<'static, bool>;
 
 pub(crate) fn find<T: Send + Sync + 'static>(
     id: Option<&ComponentId>,

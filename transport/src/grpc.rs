@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::HeaderMap;
 use profcol_pipeline::ConsumeError;
-use profcol_proto::schema;
+use profcol_proto::{DecodeError, schema};
 use prost::Message;
 pub use tonic::Code;
 
@@ -141,6 +141,16 @@ impl From<ConsumeError> for Status {
         passed_on
             .filter(|status| status.is_retryable() == error.retryable && status.code != Code::Ok)
             .unwrap_or_else(|| with(if error.retryable { Code::Unavailable } else { Code::Internal }))
+    }
+}
+
+impl From<DecodeError> for Status {
+    fn from(error: DecodeError) -> Self {
+        let is_too_large = matches!(error, DecodeError::TooLarge(_));
+        Self::new(
+            if is_too_large { Code::ResourceExhausted } else { Code::InvalidArgument },
+            error.to_string(),
+        )
     }
 }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use profcol_pipeline::{Data, Signal};
 pub use profcol_proto::DecodeError;
-use profcol_proto::otlp::{self, Layout};
+use profcol_proto::otlp;
+pub use profcol_proto::otlp::Layout;
 use profcol_proto::schema::{self, Message as Schema};
 use prost::Message;
 use serde::{Deserialize, Serialize};

@@ -1,5 +1,6 @@
 //! The thread that reads symbols, away from the async workers.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
@@ -18,6 +19,7 @@ pub(crate) struct Job {
 pub(crate) struct Worker {
     store: Arc<Store>,
     dwarf_bytes: usize,
+    is_first: Cell<bool>,
     named: Meter,
     missed: [Meter; Miss::ALL.len()],
     over_budget: Meter,
@@ -28,6 +30,7 @@ impl Worker {
         Self {
             store: context.shared(""),
             dwarf_bytes,
+            is_first: Cell::new(true),
             named: context.counter("profcol_symbolize_locations_named", &[]),
             missed: Miss::ALL.map(|miss| {
                 context.counter("profcol_symbolize_locations_missed", &[("reason", miss.reason())])
@@ -59,6 +62,10 @@ impl Worker {
             .collect();
         unnamed.sort_unstable();
 
+        // Any profiled program soon shows a kernel frame, so this cost belongs to the start.
+        if self.is_first.replace(false) {
+            symbolizer.load_kernel();
+        }
         let mut builder = DictionaryBuilder::from(old.clone());
         let mut found: Vec<(usize, Line)> = Vec::new();
         for of_mapping in unnamed.chunk_by(|a, b| a.0 == b.0) {

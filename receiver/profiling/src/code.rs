@@ -51,8 +51,11 @@ pub(crate) struct Opener {
     store: Arc<Store>,
     vdso: Option<Arc<Executable>>,
     /// For a process that has ended, a file that another process had under the same inode and path.
-    seen: HashMap<((u32, u32), u64, Vec<u8>), FileId>,
+    seen: HashMap<Place, FileId>,
 }
+
+/// Device, inode and path.
+type Place = ((u32, u32), u64, Vec<u8>);
 
 impl Opener {
     pub fn new(store: Arc<Store>) -> Self {

@@ -1,6 +1,7 @@
 //! The unwind tables in kernel memory: loaded when a sample needs one, evicted when cold.
 
 use std::cell::Cell;
+use std::collections::hash_map::Entry;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -75,10 +76,10 @@ impl TableCache {
             return Rules::NoMemory;
         }
         let Ok(source) = Source::read(&executable.elf) else { return Rules::Unreadable };
-        let digest = source.digest();
-        if !self.by_content.contains_key(&digest) {
-            match load(&source, pages, now) {
-                Ok(table) => self.by_content.insert(digest, Rc::new(table)),
+        let table = match self.by_content.entry(source.digest()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(free) => match load(&source, pages, now) {
+                Ok(table) => free.insert(Rc::new(table)).clone(),
                 Err(needed) => {
                     tracing::warn!(
                         "an unwind table does not fit; raise `kernel_memory_mib` if stacks stay incomplete"
@@ -86,9 +87,8 @@ impl TableCache {
                     self.waiting.insert(executable.id, needed);
                     return Rules::NoMemory;
                 }
-            };
-        }
-        let table = self.by_content[&digest].clone();
+            },
+        };
         self.waiting.remove(&executable.id);
         self.by_file.insert(executable.id, Rc::downgrade(&table));
         Rules::Table(table)

@@ -1,0 +1,77 @@
+//! The `file_storage` extension: a directory for exporters' queues.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use profcol_config::{Ignored, Mode};
+use profcol_delivery::Storage;
+use profcol_pipeline::{Component, Context, ExtensionFactory, Factory, Invalid, StartError, async_trait};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    directory: PathBuf,
+    create_directory: bool,
+    directory_permissions: Mode,
+    timeout: Duration,
+    fsync: bool,
+    compaction: Ignored,
+    recreate: Ignored,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            directory: "/var/lib/otelcol/file_storage".into(),
+            create_directory: false,
+            directory_permissions: Mode(0o750),
+            timeout: Duration::from_secs(1),
+            fsync: false,
+            compaction: Ignored,
+            recreate: Ignored,
+        }
+    }
+}
+
+pub struct FileStorageFactory;
+
+impl Factory for FileStorageFactory {
+    type Config = Config;
+    const NAME: &str = "file_storage";
+}
+
+impl ExtensionFactory for FileStorageFactory {
+    fn create(&self, config: &Config, context: &mut Context<'_>) -> Result<Arc<dyn Component>, Invalid> {
+        let Config { directory, fsync, timeout, .. } = config.clone();
+        let message =
+            format!("{} is no directory; create it, or set `create_directory: true`", directory.display());
+        Invalid::unless(config.create_directory || directory.is_dir(), "directory", message)?;
+        context.provide(Arc::new(Storage { directory, fsync, lock_timeout: timeout }));
+        Ok(Arc::new(config.clone()))
+    }
+}
+
+#[async_trait]
+impl Component for Config {
+    async fn start(&self) -> Result<(), StartError> {
+        let created =
+            DirBuilder::new().recursive(true).mode(self.directory_permissions.0).create(&self.directory);
+        let entries = created.and_then(|()| fs::read_dir(&self.directory));
+        let mut entries =
+            entries.map_err(|error| format!("{}: {error}", self.directory.display()))?.flatten();
+        if let Some(foreign) =
+            entries.find(|entry| entry.file_name().to_string_lossy().starts_with("exporter_"))
+        {
+            let path = foreign.path();
+            tracing::warn!(
+                "{} is a queue of the Go collector, which profcol leaves alone; let that collector drain it",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! The `filter` and `transform` processors, for profiles, with the common part of OTTL.
+
+mod evaluate;
+mod groups;
+mod parse;
+mod path;
+mod tokens;
+
+use std::sync::Arc;
+
+use profcol_config::Unsupported;
+use profcol_pipeline::{
+    ConsumeError, Consumer, Context, Data, Factory, Invalid, Next, ProcessorFactory, Signal,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::groups::{Entry, ErrorMode, Group};
+use crate::path::Level;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FilterConfig {
+    /// No condition can fail, so every mode does the same.
+    error_mode: ErrorMode,
+    profile_conditions: Vec<Entry>,
+    profiles: ByContext,
+    trace_conditions: Unsupported,
+    metric_conditions: Unsupported,
+    log_conditions: Unsupported,
+    traces: Unsupported,
+    metrics: Unsupported,
+    logs: Unsupported,
+    spans: Unsupported,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct ByContext {
+    resource: Vec<String>,
+    profile: Vec<String>,
+}
+
+pub struct FilterFactory;
+
+impl Factory for FilterFactory {
+    type Config = FilterConfig;
+    const NAME: &str = "filter";
+    const SIGNALS: &[Signal] = &[Signal::Profiles];
+}
+
+impl ProcessorFactory for FilterFactory {
+    fn create(
+        &self,
+        config: &FilterConfig,
+        _: &mut Context<'_>,
+        next: Next,
+    ) -> Result<Arc<dyn Consumer>, Invalid> {
+        let mut groups = groups::compile(&config.profile_conditions, "profile_conditions", Group::dropping)?;
+        let ByContext { resource, profile } = &config.profiles;
+        for (key, level, conditions) in
+            [("profiles.resource", Level::Resource, resource), ("profiles.profile", Level::Profile, profile)]
+        {
+            groups.extend(Group::dropping_in(level, conditions, key)?);
+        }
+        Ok(processor(groups, config.error_mode, next))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TransformConfig {
+    error_mode: ErrorMode,
+    profile_statements: Vec<Entry>,
+    trace_statements: Unsupported,
+    metric_statements: Unsupported,
+    log_statements: Unsupported,
+    flatten_data: Unsupported,
+}
+
+pub struct TransformFactory;
+
+impl Factory for TransformFactory {
+    type Config = TransformConfig;
+    const NAME: &str = "transform";
+    const SIGNALS: &[Signal] = &[Signal::Profiles];
+}
+
+impl ProcessorFactory for TransformFactory {
+    fn create(
+        &self,
+        config: &TransformConfig,
+        _: &mut Context<'_>,
+        next: Next,
+    ) -> Result<Arc<dyn Consumer>, Invalid> {
+        let groups = groups::compile(&config.profile_statements, "profile_statements", Group::editing)?;
+        Ok(processor(groups, config.error_mode, next))
+    }
+}
+
+fn processor(groups: Vec<Group>, mode: ErrorMode, next: Next) -> Arc<dyn Consumer> {
+    next.after(move |batch| {
+        let Data::Profiles(profiles) = &mut batch.data else { return Ok(()) };
+        for group in &groups {
+            match (group.apply(Arc::make_mut(profiles)), group.error_mode.unwrap_or(mode)) {
+                (Err(error), ErrorMode::Propagate) => return Err(ConsumeError::permanent(error)),
+                (Err(error), ErrorMode::Ignore) => tracing::warn!("a statement was skipped: {error}"),
+                (Err(_), ErrorMode::Silent) | (Ok(()), _) => {}
+            }
+        }
+        Ok(())
+    })
+}
+
+#[cfg(test)]
+mod tests;
