@@ -15,9 +15,27 @@ use crate::{Kernel, Recording, guest};
 pub(crate) const PATIENCE_SECONDS: &str = "600";
 
 /// For every script. `await` repeats a command until it succeeds. `fails` is a `!` that `set -e` heeds.
+/// `start NAME COMMAND` runs a collector on `NAME.yaml` until `stop NAME`, and `post FILE` sends it profiles.
 const PRELUDE: &str = r#"set -eu
 fails() {
     if "$@"; then echo "this should have failed: $*" >&2; exit 1; fi
+}
+start() {
+    name=$1; shift; : >"$name.log"
+    "$@" --config "$name.yaml" 2>"$name.log" &
+    eval "$name=$!"
+    until grep -q 'Everything is ready' "$name.log"; do
+        if ! kill -0 $! 2>/dev/null; then cat "$name.log"; exit 1; fi
+        sleep 0.02
+    done
+}
+stop() {
+    for name; do eval "kill \$$name; wait \$$name"; done
+}
+post() {
+    file=$1; shift
+    curl -sSf -o /dev/null -H 'Content-Type: application/x-protobuf' --data-binary "@$file" "$@" \
+        http://localhost:4318/v1development/profiles
 }
 await() {
     tries=0
@@ -121,16 +139,32 @@ impl Case {
         output_of(Command::new("timeout").args([PATIENCE_SECONDS, "sh", "-c", &self.script(script)]))
     }
 
+    fn with_loopback(&self, script: &str) -> String {
+        program("busybox");
+        format!(
+            "exec 2>&1\nunset http_proxy https_proxy HTTP_PROXY HTTPS_PROXY\nbusybox ip link set lo up\n{}",
+            self.script(script)
+        )
+    }
+
+    /// Runs a script on this kernel, with ports and processes of its own. Gives all that it printed.
+    pub fn isolated(&self, script: &str) -> String {
+        output_of(namespaces().args(["sh", "-c", &self.with_loopback(script)]))
+    }
+
     /// Runs a script in the test's directory, in the sandbox, with `$HZ` set. Gives all that it printed.
     pub fn sandbox(&self, script: &str) -> String {
-        let script =
-            format!("exec 2>&1\nHZ={}\nbusybox ip link set lo up\n{}", self.frequency(), self.script(script));
-        program("busybox");
+        let script = format!("HZ={}\n{script}", self.frequency());
         match self.machine() {
-            Machine::Host => output_of(namespaces().args(["sh", "-c", &script])),
+            Machine::Host => self.isolated(&script),
             Machine::Guest(kernel) => {
                 self.take_along(tools::profcol());
-                guest::run(kernel, self.directory.path(), &self.luggage.borrow(), &script)
+                guest::run(
+                    kernel,
+                    self.directory.path(),
+                    &self.luggage.borrow(),
+                    &self.with_loopback(&script),
+                )
             }
         }
     }

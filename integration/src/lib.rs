@@ -5,6 +5,7 @@ mod guest;
 mod otlp;
 mod rules;
 mod runner;
+pub mod synthetic;
 pub mod tools;
 
 pub use case::{Case, Machine};

@@ -34,6 +34,12 @@ pub fn program(name: &str) -> PathBuf {
     found.unwrap_or_else(|| skip(format!("{name} is not installed")))
 }
 
+/// The Python that has `requirements.txt` installed.
+pub fn python() -> PathBuf {
+    let path = cache().join("venv/bin/python");
+    if path.exists() { path } else { skip("scripts/test makes the Python environment") }
+}
+
 /// A public test file, which is kept beside the checkout.
 pub fn shared_file(name: &str) -> PathBuf {
     let path = workspace().join("../shared").join(name);

@@ -87,10 +87,19 @@ impl Next {
     }
 
     pub(crate) fn counted(self, meter: Meter) -> Self {
-        Self::new([self.after(move |batch| {
-            meter.add(batch.data.item_count());
-            Ok(())
-        })])
+        Self::new([Arc::new(Counting(meter, self)) as Arc<dyn Consumer>])
+    }
+}
+
+struct Counting(Meter, Next);
+
+impl Component for Counting {}
+
+#[async_trait]
+impl Consumer for Counting {
+    async fn consume(&self, batch: Batch) -> Result<(), ConsumeError> {
+        self.0.add(batch.data.item_count());
+        self.1.send(batch).await
     }
 }
 

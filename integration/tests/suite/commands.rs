@@ -3,7 +3,7 @@
 use profcol_integration::{Case, Suite, tests, tools};
 
 pub fn add(suite: &mut Suite) {
-    tests!(suite.here: every_example_is_valid, a_wrong_config_names_file_line_and_key, components_lists_each_kind);
+    tests!(suite.here: every_example_is_valid, a_wrong_config_names_file_line_and_key, components_lists_each_kind, a_file_as_editors_save_it_reads_like_a_clean_one);
 }
 
 fn every_example_is_valid(case: &Case) {
@@ -39,4 +39,24 @@ fn components_lists_each_kind(case: &Case) {
     for name in ["profiling", "symbolize", "otlp_grpc", "pprof", "debug", "forward"] {
         assert!(listing.contains(&format!("- name: {name}\n")), "{listing}");
     }
+}
+
+fn a_file_as_editors_save_it_reads_like_a_clean_one(case: &Case) {
+    let clean = include_str!("../../../deploy/examples/profile-and-export.yaml");
+    let printed = |bytes: &[u8]| {
+        case.write("profcol.yaml", bytes);
+        case.shell("profcol print-config --config profcol.yaml 2>&1 || true")
+    };
+    let expected = printed(clean.as_bytes());
+    assert!(expected.contains("samples_per_second: 99"));
+    for text in [
+        clean.replace('\n', "\r\n"),
+        format!("\u{feff}{clean}"),
+        clean.replace("99", "\"99\"").replace("true", "'true'"),
+    ] {
+        assert_eq!(printed(text.as_bytes()), expected);
+    }
+    let wide: Vec<_> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(printed(&wide) == expected || printed(&wide).contains("UTF-16"));
+    assert!(printed(clean.replace("\n  ", "\n\t").as_bytes()).contains("tab"));
 }

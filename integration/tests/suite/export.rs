@@ -27,12 +27,10 @@ service: {pipelines: {profiles: {receivers: [otlp], exporters: [file]}}}",
     );
     let build_id = case.shell(&format!("{BUILD_CHAIN}\nreadelf -n chain | awk '/Build ID/ {{print $3}}'"));
     case.sandbox(&format!(
-        "'{go_collector}' --config go.yaml --feature-gates=+service.profilesSupport 2>go.log & go=$!
-        await grep -q 'Everything is ready' go.log
-        profcol --config profcol.yaml 2>profcol.log & profcol=$!
-        await grep -q 'Everything is ready' profcol.log
+        "start go '{go_collector}' --feature-gates=+service.profilesSupport
+        start profcol profcol
         ./chain
-        kill -TERM $profcol; wait $profcol; kill $go; wait $go"
+        stop profcol go"
     ));
     let received = Recording::from_records(&case.bytes("received"));
     let chain = received.only(|sample| sample.executable() == "chain");
@@ -65,8 +63,7 @@ fn a_dead_backend_stops_nothing_else_and_an_end_leaves_nothing_behind(case: &Cas
     case.shell(BUILD_SHAPES);
     let bpftool = case.take_along(tools::program("bpftool"));
     case.sandbox(&format!(
-        r#"profcol --config profcol.yaml 2>profcol.log & profcol=$!
-        await grep -q 'Everything is ready' profcol.log
+        r#"start profcol profcol
         program=$(cat /proc/$profcol/fdinfo/* 2>/dev/null | awk '/^prog_id/ {{print $2; exit}}')
         {bpftool} prog show id "$program"
         ./shapes; ./shapes; ./shapes
@@ -87,10 +84,7 @@ processors: {symbolize: }
 exporters: {debug: {verbosity: detailed}}
 service: {pipelines: {profiles: {receivers: [profiling], processors: [symbolize], exporters: [debug]}}}",
     );
-    case.sandbox(
-        "profcol --config profcol.yaml 2>profcol.log & await grep -q 'Everything is ready' profcol.log
-        ./shapes recurse 2000; kill $!; wait $!",
-    );
+    case.sandbox("start profcol profcol; ./shapes recurse 2000; stop profcol");
     let log = case.read("profcol.log");
     assert!(log.contains("recurse") && !log.contains("[incomplete"));
 }

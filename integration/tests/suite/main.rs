@@ -3,11 +3,26 @@
 mod chains;
 mod commands;
 mod export;
+mod interop;
+mod manual;
+mod pipelines;
+mod pprof;
 mod record;
+mod resilience;
 
 fn main() -> std::process::ExitCode {
     let mut suite = profcol_integration::Suite::default();
-    for add in [chains::add, commands::add, export::add, record::add] {
+    for add in [
+        chains::add,
+        commands::add,
+        export::add,
+        interop::add,
+        manual::add,
+        pipelines::add,
+        pprof::add,
+        record::add,
+        resilience::add,
+    ] {
         add(&mut suite);
     }
     suite.run()
