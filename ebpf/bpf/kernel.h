@@ -40,7 +40,8 @@ static struct task_struct *(*const current_task)(void) = (void *)35;
 static long (*const kernel_stack)(void *context, void *into, u32 size, u64 flags) = (void *)67;
 static long (*const read_user)(void *into, u32 size, u64 address) = (void *)112;
 static long (*const read_kernel)(void *into, u32 size, const void *address) = (void *)113;
-static long (*const current_ids_in)(u64 device, u64 inode, struct namespace_ids *into, u32 size) = (void *)120;
+static long (*const current_ids_in)(u64 device, u64 inode, struct namespace_ids *into,
+                                    u32 size) = (void *)120;
 static long (*const ring_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
 static void *(*const ring_reserve)(void *ring, u64 size, u64 flags) = (void *)131;
 static void (*const ring_submit)(void *data, u64 flags) = (void *)132;
@@ -84,12 +85,13 @@ struct task_struct {
 
 enum bpf_func_id { BPF_FUNC_task_pt_regs = 175 };
 // From Linux 5.15, the task's fields can be loaded without a helper call each.
-#define HAS_TYPED_TASK __builtin_preserve_enum_value(*(__typeof__(enum bpf_func_id) *)BPF_FUNC_task_pt_regs, 0)
+#define HAS_TYPED_TASK                                                                                       \
+    __builtin_preserve_enum_value(*(__typeof__(enum bpf_func_id) *)BPF_FUNC_task_pt_regs, 0)
 
 #define PROBE(pointer, field)                                                                                \
     ({                                                                                                       \
         __typeof__((pointer)->field) probed;                                                                 \
-        read_kernel(&probed, sizeof(probed), &(pointer)->field);                                             \
+        read_kernel(&probed, sizeof(__typeof__(probed)), &(pointer)->field);                                 \
         probed;                                                                                              \
     })
 #define FIELD(typed, pointer, field) ((typed) ? (pointer)->field : PROBE(pointer, field))

@@ -16,7 +16,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
-from processes import PROFCOL, PROFILES_GATE, WORKSPACE, await_port, cpu_ns, enter_namespaces, go_collector, running, status_mib
+from processes import (
+    PROFCOL,
+    PROFILES_GATE,
+    WORKSPACE,
+    await_port,
+    cpu_ns,
+    enter_namespaces,
+    go_collector,
+    running,
+    status_mib,
+)
 from report import Runs, print_table
 
 EXPORT = "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export"
@@ -39,7 +49,16 @@ def record_requests(directory: Path, hz: int) -> list[bytes]:
     requests = []
     for loop in loops:
         record = [str(PROFCOL), "record", "--duration=5s", f"--frequency={hz}", "-o", "request.otlp", "--"]
-        quiet = ["unshare", "--pid", "--fork", "--mount-proc", *record, "sh", "-c", f"while :; do {loop}; done"]
+        quiet = [
+            "unshare",
+            "--pid",
+            "--fork",
+            "--mount-proc",
+            *record,
+            "sh",
+            "-c",
+            f"while :; do {loop}; done",
+        ]
         subprocess.run(quiet, cwd=directory, capture_output=True, check=True)
         requests.append((directory / "request.otlp").read_bytes())
     return requests
@@ -57,13 +76,14 @@ def collector(binary: Path, port: int, rest: dict[str, dict[str, object]]) -> li
 
 
 def accepted(port: int) -> int:
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port + 1}/metrics") as page:
-        counts = re.findall(r"^otelcol_receiver_accepted_profile_samples\S* (\S+)", page.read().decode(), re.M)
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    page = direct.open(f"http://127.0.0.1:{port + 1}/metrics").read().decode()
+    counts = re.findall(r"^otelcol_receiver_accepted_profile_samples\S* (\S+)", page, re.M)
     return round(sum(map(float, counts)))
 
 
 def run_once(binary: Path, requests: list[bytes], compression: str, count: int) -> dict[str, float]:
-    # Waiting for the backend keeps the queue from growing, so that memory shows the collector and not the load.
+    # Waiting for the backend keeps the queue short, so that memory shows the collector and not the load.
     exporter = {
         "endpoint": "127.0.0.1:5317",
         "tls": {"insecure": True},
@@ -71,7 +91,9 @@ def run_once(binary: Path, requests: list[bytes], compression: str, count: int) 
         "sending_queue": {"wait_for_result": True},
     }
     resource = {"attributes": [{"action": "upsert", "key": "cluster", "value": "one"}]}
-    command = collector(binary, 4317, {"processors": {"resource": resource}, "exporters": {"otlp_grpc": exporter}})
+    command = collector(
+        binary, 4317, {"processors": {"resource": resource}, "exporters": {"otlp_grpc": exporter}}
+    )
     packing = grpc.Compression.Gzip if compression == "gzip" else grpc.Compression.NoCompression
     with (
         tempfile.TemporaryFile() as log,
@@ -90,7 +112,11 @@ def run_once(binary: Path, requests: list[bytes], compression: str, count: int) 
         peak, samples = status_mib(gateway.pid, "VmHWM"), accepted(4317)
         if samples == 0 or accepted(5317) != samples:
             raise SystemExit(f"{binary.name} took {samples} samples and delivered {accepted(5317)}")
-    return {"samples_per_cpu_s": samples / seconds, "peak_rss_mib": peak, "samples_per_request": samples / count}
+    return {
+        "samples_per_cpu_s": samples / seconds,
+        "peak_rss_mib": peak,
+        "samples_per_request": samples / count,
+    }
 
 
 def main() -> None:

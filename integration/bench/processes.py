@@ -37,7 +37,9 @@ def go_collector() -> Path:
 
 
 @contextmanager
-def running(command: list[str], log: IO[bytes], stop: int = signal.SIGINT) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    command: list[str], log: IO[bytes], stop: int = signal.SIGINT
+) -> Iterator[subprocess.Popen[bytes]]:
     process = subprocess.Popen(command, stdout=log, stderr=log)
     try:
         yield process

@@ -54,7 +54,7 @@ pub fn shared_file(name: &str) -> PathBuf {
 pub fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
+    assert!(output.status.success(), "{:?}: {}\n{stdout}{stderr}", command.get_program(), output.status);
     stdout.into_owned()
 }
 

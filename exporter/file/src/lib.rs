@@ -25,6 +25,7 @@ use crate::journal::{Journal, Rotation};
 #[serde(default)]
 pub struct Config {
     path: String,
+    #[serde(default = "json")]
     format: Encoding,
     append: bool,
     compression: Option<Compression>,
@@ -42,6 +43,10 @@ pub struct Config {
 #[serde(default)]
 struct CompressionParams {
     level: Option<i32>,
+}
+
+fn json() -> Encoding {
+    Encoding::Json
 }
 
 impl Config {

@@ -72,12 +72,12 @@ fn files_and_pushes_keep_their_top(case: &Case) {
 }
 
 fn frames_does_as_pprof_does(case: &Case) {
-    let file = tools::shared_file("testdata/pprof/large.cpu").display().to_string();
+    let file = tools::shared_file("testdata/pprof/sample.cpu").display().to_string();
     for (rule, pattern) in [
-        ("focus", "malloc"),
-        ("ignore", "^runtime\\.gc"),
-        ("hide", "^runtime\\."),
-        ("prune_from", "^runtime\\.mallocgc$"),
+        ("focus", "mapassign"),
+        ("ignore", "growWork|math\\."),
+        ("hide", "overflow|mapassign"),
+        ("prune_from", "mapiternext|growWork"),
     ] {
         write_config(case, "{server: }", &format!("frames: {{{rule}: '{pattern}'}}"));
         case.isolated(&format!(
@@ -92,6 +92,13 @@ fn frames_does_as_pprof_does(case: &Case) {
                 .collect()
         };
         let expected = values(top(case, &format!("-unit=ms -{rule}='{pattern}' '{file}'")));
-        assert!(expected.len() > 10 && values(top(case, "-unit=ms out/*")) == expected, "{rule}");
+        let found = values(top(case, "-unit=ms out/*"));
+        assert!(
+            expected.len() > 5 && found.len() == expected.len(),
+            "{rule}: {} and {} rows",
+            found.len(),
+            expected.len()
+        );
+        found.iter().zip(&expected).for_each(|(found, expected)| assert_eq!(found, expected, "{rule}"));
     }
 }

@@ -61,7 +61,7 @@ fn bad_requests_are_refused_by_cause_and_the_next_is_served(case: &Case) {
         ("413", ""),
         ("200", ""),
         (bad, "scopeProfiles"),
-        (bad, "nest"),
+        (bad, "recursion limit"),
         ("415", "Content-Type"),
     ];
     assert_eq!(output.lines().count(), expected.len(), "{output}");
