@@ -5,8 +5,8 @@ TOOLS=$TARGET/integration
 PATH=$TOOLS/venv/bin:$PATH:/usr/sbin:$TOOLS/rust/bin
 
 install_test_tools() {
-    install_missing build-essential clang clang-format clang-tidy shellcheck python3 python3-venv openssl curl \
-        qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux
+    install_missing build-essential clang clang-format clang-tidy shellcheck python3 python3-venv python3-dev openssl curl \
+        qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools
     command -v go >/dev/null || install_missing golang-go
     if ! bpftool version >/dev/null 2>&1; then
         if grep -qi ubuntu /etc/os-release; then
@@ -20,5 +20,5 @@ install_test_tools() {
             micromamba create -q -y -p "$TOOLS/rust" -c conda-forge "rust=$(rustc --version | cut -d' ' -f2)"
     fi
     [ -d "$TOOLS/venv" ] || /usr/bin/python3 -m venv "$TOOLS/venv"
-    pip install -q -r integration/requirements.txt
+    pip install -q -r integration/requirements.txt ./sdk/python
 }

@@ -16,6 +16,7 @@ pub fn components() -> Registry {
         .processor(profcol_ottl::TransformFactory)
         .processor(profcol_resource_detection::ResourceDetectionFactory)
         .processor(profcol_symbolize_processor::SymbolizeFactory)
+        .processor(profcol_trace_correlation::TraceCorrelationFactory)
         .exporter(profcol_file_exporter::FileExporterFactory)
         .exporter(profcol_debug_exporter::DebugFactory)
         .exporter(profcol_debug_exporter::NopFactory {})

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // What the programs share with user space. Pages, rules and the cursor mirror `unwind/`, the rest `ebpf/src`.
 #pragma once
-#include "kernel.h"
+#include "runtime/hooks.h"
 
 #define PAGE_BYTES 4096
 #define SLAB_PAGES 256
@@ -11,6 +11,7 @@
 #define MAX_LEVELS 6
 #define MAX_FRAMES 1024
 #define MAX_KERNEL_FRAMES 127
+#define MAX_WORDS (MAX_KERNEL_FRAMES + MAX_FRAMES + 1 + NOTE_WORDS)
 #define SNAPSHOT_PAGES 17
 
 enum end {
@@ -88,6 +89,7 @@ struct process {
     u32 exec_id;
     // Generation 0 marks a process that is not profiled, and has no root.
     u32 root;
+    struct hooks hooks;
 };
 
 enum record_kind { RECORD_SAMPLE = 1, RECORD_SNAPSHOT };
@@ -125,9 +127,11 @@ struct settings {
     u64 namespace_inode;
     u64 ring_bytes;
     u64 min_age;
+    u64 label_lengths;
     u32 only_pid;
     u16 cross_check;
-    u16 idle;
+    u8 idle;
+    u8 obi;
 };
 
 _Static_assert(sizeof(struct leaf) == PAGE_BYTES && sizeof(struct span) * SPANS == PAGE_BYTES, "page size");

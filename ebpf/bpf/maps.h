@@ -22,8 +22,11 @@ struct walk {
     u32 root;
     u32 frame_count;
     struct rule found;
+    u64 thread_pointer;
+    struct hooks hooks;
     struct sample_header sample;
-    u64 frames[MAX_KERNEL_FRAMES + MAX_FRAMES + 1];
+    // Kernel frames, user frames, and then notes. `frame_count` counts them all.
+    u64 frames[MAX_WORDS];
     u8 window[WINDOW_BYTES];
     struct cached_rule cache[CACHED_RULES];
 };

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Runs on each tick of each CPU's clock, and writes one sample to the ring.
+#include "runtime/all.h"
 #include "snapshot.h"
 
 #define WAKEUP_INTERVAL_NS 5000000
@@ -42,10 +43,9 @@ INLINE int unwind(u32 slot, struct walk *walk) {
 INLINE void send_sample(struct walk *walk, int end) {
     struct shared *state = shared_state();
     u64 count = walk->frame_count;
-    if (!state || count > MAX_KERNEL_FRAMES + MAX_FRAMES)
+    if (!state || count > MAX_WORDS)
         return;
     walk->sample.end = end;
-    walk->sample.user_frames = count - walk->sample.kernel_frames;
     u64 flags = RING_NO_WAKEUP;
     bool urgent = end == END_NOT_LOADED || ring_query(&records, RING_UNREAD_BYTES) > settings.ring_bytes / 4;
     if (urgent && walk->sample.time - state->last_wakeup > WAKEUP_INTERVAL_NS) {
@@ -85,6 +85,10 @@ int on_tick(struct registers *interrupted) {
             return 0;
         sample->generation = process->generation;
         walk->root = process->root;
+        walk->hooks = process->hooks;
+        walk->thread_pointer = HAS_TYPED_TASK ? current_typed_task()->thread.fsbase : PROBE(current_task(), thread.fsbase);
+    } else {
+        walk->hooks = (struct hooks){};
     }
     sample->time = monotonic_ns();
     if (settings.min_age && sample->time - sample->start_time < settings.min_age)
@@ -106,6 +110,11 @@ int on_tick(struct registers *interrupted) {
         end = (u16)interrupted->cs == USER_CS ? GO_ON : END_NOT_64_BIT;
     }
     walk->frame_count = sample->kernel_frames = kernel_bytes > 0 ? (u64)kernel_bytes / sizeof(u64) : 0;
-    send_sample(walk, end ? end : unwind(slot, walk));
+    if (!end)
+        end = unwind(slot, walk);
+    sample->user_frames = walk->frame_count - sample->kernel_frames;
+    if (has_user_stack)
+        add_notes(slot, walk);
+    send_sample(walk, end);
     return 0;
 }

@@ -36,6 +36,8 @@ pub enum Error {
         "{budget_mib} MiB of kernel memory is too little for {cpus} CPUs: raise `kernel_memory_mib` to {needed_mib}"
     )]
     BudgetTooSmall { budget_mib: u64, cpus: u32, needed_mib: u64 },
+    #[error("`obi_process_ctx` needs the BPF file system that OBI uses, mounted at `bpf_fs_root`")]
+    NoBpfFileSystem,
     #[error("cannot {action}: {cause}")]
     Kernel { action: &'static str, cause: String },
 }

@@ -1,6 +1,7 @@
 //! What the BPF program writes to the ring. `bpf/layout.h` has the same layouts.
 
 use bytemuck::{Pod, Zeroable};
+use profcol_runtime::Notes;
 use profcol_unwind::End;
 use profcol_unwind::page::PAGE_BYTES;
 use profcol_unwind::x86_64::{Cursor, StackMemory};
@@ -62,6 +63,7 @@ pub struct Sample<'a> {
     pub kernel_frames: &'a [u64],
     /// Leaf first. Each lies inside the instruction that was running, or that made the call.
     pub user_frames: &'a [u64],
+    pub notes: Notes<'a>,
     pub end: End,
     pub snapshot: Option<Snapshot>,
 }
@@ -71,7 +73,8 @@ impl<'a> Sample<'a> {
         let (header, frames) = record.split_at_checked(size_of::<SampleHeader>())?;
         let header: &SampleHeader = bytemuck::try_from_bytes(header).ok()?;
         let frames: &[u64] = bytemuck::try_cast_slice(frames).ok()?;
-        let (kernel_frames, user_frames) = frames.split_at_checked(header.kernel_frames.into())?;
+        let (kernel_frames, rest) = frames.split_at_checked(header.kernel_frames.into())?;
+        let (user_frames, notes) = rest.split_at_checked(header.user_frames.into())?;
         Some(Self {
             pid: header.pid,
             tid: header.tid,
@@ -82,6 +85,7 @@ impl<'a> Sample<'a> {
             thread_name: &header.comm,
             kernel_frames,
             user_frames,
+            notes: Notes(notes),
             end: End::from_code(header.end)?,
             snapshot: None,
         })

@@ -1,4 +1,5 @@
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
@@ -8,6 +9,7 @@ use aya::programs::perf_event::{
 };
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use bytemuck::{Pod, Zeroable};
+use profcol_runtime::Hooks;
 use profcol_unwind::page::PageId;
 use rustix::process::{Resource, Rlimit};
 
@@ -18,11 +20,13 @@ use crate::{Error, Incarnation, Sample, Slabs, Snapshot, host, sideband};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/profiler.o"));
 const PROGRAM: &str = "on_tick";
+const OBI_MAP: &str = "traces_ctx_v1";
+const OBI_ENTRIES: u32 = 16_384;
 const MIB: u64 = 1 << 20;
 /// The size of `struct walk`, rounded up.
-const BYTES_PER_CPU: u64 = 43 << 10;
+const BYTES_PER_CPU: u64 = 46 << 10;
 /// A preallocated hash entry, with the kernel's own fields and its bucket.
-const BYTES_PER_PROCESS: u64 = 96;
+const BYTES_PER_PROCESS: u64 = 128;
 const MIN_TABLE_BYTES: u64 = 2 * MIB;
 
 #[derive(Clone, Debug)]
@@ -39,6 +43,10 @@ pub struct Settings {
     /// Sends a snapshot with every sample, so that the two walkers can be compared.
     pub cross_check: bool,
     pub check_kernel_version: bool,
+    /// A bit for each length of a Go label's key that is copied.
+    pub label_lengths: u64,
+    /// The BPF file system in which OBI's map of active spans is, or is to be, pinned.
+    pub obi_root: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -48,9 +56,11 @@ struct ProgramSettings {
     namespace_inode: u64,
     ring_bytes: u64,
     min_age: u64,
+    label_lengths: u64,
     only_pid: u32,
     cross_check: u16,
-    idle: u16,
+    idle: u8,
+    obi: u8,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -60,6 +70,7 @@ struct ProcessEntry {
     generation: u64,
     exec_id: u32,
     root: u32,
+    hooks: Hooks,
 }
 
 /// The loaded program. Dropping it stops the sampling.
@@ -125,8 +136,20 @@ impl Sampler {
             only_pid: settings.only_pid.unwrap_or(0),
             cross_check: settings.cross_check.into(),
             idle: settings.sample_idle.into(),
+            label_lengths: settings.label_lengths,
+            obi: settings.obi_root.is_some().into(),
         });
-        let mut ebpf = EbpfLoader::new()
+        let mut loader = EbpfLoader::new();
+        if let Some(directory) = settings.obi_root.as_ref().map(|root| root.join("otel")) {
+            const BPF_FILE_SYSTEM: rustix::fs::FsWord = 0xcafe_4a11;
+            let root = directory.parent().and_then(|root| rustix::fs::statfs(root).ok());
+            if root.is_none_or(|root| root.f_type != BPF_FILE_SYSTEM) {
+                return Err(Error::NoBpfFileSystem);
+            }
+            std::fs::create_dir_all(&directory).map_err(Error::during("make the directory of OBI's map"))?;
+            loader.map_max_entries(OBI_MAP, OBI_ENTRIES).map_pin_path(OBI_MAP, directory.join(OBI_MAP));
+        }
+        let mut ebpf = loader
             .btf(Some(&btf))
             .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
             .override_global("settings", &program_settings, true)
@@ -180,16 +203,23 @@ fn program(ebpf: &mut Ebpf) -> &mut PerfEvent {
 
 impl Tables {
     /// Gives BPF a process's mappings. `generation` is above 0 and never used twice. False if there is no room.
-    pub fn publish(&mut self, pid: u32, incarnation: Incarnation, generation: u64, root: PageId) -> bool {
+    pub fn publish(
+        &mut self,
+        pid: u32,
+        incarnation: Incarnation,
+        generation: u64,
+        root: PageId,
+        hooks: Hooks,
+    ) -> bool {
         let Incarnation { start_time, exec_id } = incarnation;
         self.processes
-            .insert(pid, Plain(ProcessEntry { start_time, generation, exec_id, root: root.0 }), 0)
+            .insert(pid, Plain(ProcessEntry { start_time, generation, exec_id, root: root.0, hooks }), 0)
             .is_ok()
     }
 
     /// Makes BPF drop the process's samples.
     pub fn exclude(&mut self, pid: u32, incarnation: Incarnation) -> bool {
-        self.publish(pid, incarnation, 0, PageId(0))
+        self.publish(pid, incarnation, 0, PageId(0), Hooks::default())
     }
 
     pub fn withdraw(&mut self, pid: u32) {
@@ -240,12 +270,14 @@ mod tests {
             sample_idle: false,
             cross_check: false,
             check_kernel_version: true,
+            label_lengths: 0,
+            obi_root: None,
         }
     }
 
     #[test]
     fn the_default_budget_leaves_room_for_tables_on_192_cpus() {
-        assert_eq!(divide_budget(&settings(48), 192).unwrap(), (8 * MIB, 25));
+        assert_eq!(divide_budget(&settings(48), 192).unwrap(), (8 * MIB, 24));
     }
 
     #[test]

@@ -15,10 +15,12 @@ const PAGE: u64 = 4096;
 pub struct Segment {
     pub kind: u32,
     pub executable: bool,
+    pub writable: bool,
     pub offset: FileOffset,
     pub address: ElfAddress,
     pub file_size: u64,
-    align: u64,
+    pub memory_size: u64,
+    pub align: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +34,12 @@ pub struct Section {
     pub link: u32,
     pub compressed: bool,
     align: u64,
+}
+
+impl Section {
+    pub(crate) fn loaded(name: &str, kind: u32, address: ElfAddress, offset: FileOffset, size: u64) -> Self {
+        Self { name: name.to_owned(), kind, offset, address, size, link: 0, compressed: false, align: 8 }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -63,8 +71,10 @@ pub struct Elf {
     pub contents: Contents,
     pub entry: ElfAddress,
     pub segments: Vec<Segment>,
-    /// Empty if the section headers are missing or corrupt: a program runs without them.
+    /// Only those that the loader knows, if the headers are missing or corrupt: a program runs without them.
     pub sections: Vec<Section>,
+    /// It is loaded at the addresses that it states.
+    pub(crate) is_fixed: bool,
 }
 
 impl Elf {
@@ -83,11 +93,18 @@ impl Elf {
                     offset: FileOffset(segment.p_offset.get(Le)),
                     address: ElfAddress(segment.p_vaddr.get(Le)),
                     file_size: segment.p_filesz.get(Le),
+                    memory_size: segment.p_memsz.get(Le),
+                    writable: segment.p_flags.get(Le) & elf::PF_W != 0,
                     align: segment.p_align.get(Le),
                 })
                 .collect();
         let sections = read_sections(&contents, header).unwrap_or_default();
-        Ok(Self { entry: ElfAddress(header.e_entry(Le)), contents, segments, sections })
+        let (entry, is_fixed) = (ElfAddress(header.e_entry(Le)), header.e_type(Le) == elf::ET_EXEC);
+        let mut elf = Self { entry, contents, segments, sections, is_fixed };
+        if elf.sections.is_empty() {
+            elf.sections = elf.sections_from_dynamic_segment().unwrap_or_default();
+        }
+        Ok(elf)
     }
 
     /// The section of that name, if it has bytes in this file.
@@ -190,15 +207,29 @@ mod tests {
 
     fn load(executable: bool, offset: u64, address: u64, file_size: u64) -> Segment {
         let (offset, address) = (FileOffset(offset), ElfAddress(address));
-        Segment { kind: elf::PT_LOAD, executable, offset, address, file_size, align: PAGE }
+        Segment {
+            kind: elf::PT_LOAD,
+            executable,
+            writable: false,
+            offset,
+            address,
+            file_size,
+            memory_size: file_size,
+            align: PAGE,
+        }
     }
 
     #[test]
     fn a_page_shared_by_two_segments_maps_to_the_executable_one() {
         let segments =
             vec![load(false, 0, 0, 0x5e0), load(true, 0x5e0, 0x15e0, 0x200), load(false, 0x7e0, 0x27e0, 8)];
-        let elf =
-            Elf { contents: Contents::Memory(vec![]), entry: ElfAddress(0), segments, sections: vec![] };
+        let elf = Elf {
+            contents: Contents::Memory(vec![]),
+            entry: ElfAddress(0),
+            segments,
+            sections: vec![],
+            is_fixed: false,
+        };
         assert_eq!(elf.mapped_address(FileOffset(0)), Some(ElfAddress(0x1000)));
         assert_eq!(elf.mapped_address(FileOffset(0x1000)), None);
         assert_eq!(elf.locate(ElfAddress(0x15f0)), Some((FileOffset(0x5f0), 0x1f0)));

@@ -1,12 +1,16 @@
 //! Executables that belong to other people: read with `pread`, within limits, and never trusted.
 
+mod dynamic;
 mod elf;
 mod file;
+mod go;
 mod kernel;
 mod store;
 
+pub use dynamic::{Relocation, Symbol};
 pub use elf::{BuildIds, Elf, Section, Segment};
 pub use file::{Contents, FileIdentity};
+pub use go::{GoFrame, GoFunction, GoProgram, GoTable};
 pub use kernel::{KERNEL_IMAGE_NAME, KernelLayout, KernelModule};
 pub use store::{Executable, FileId, Store};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::HashMap;
 
-use crate::{BuildIds, Contents, Elf, Error, FileIdentity};
+use crate::{BuildIds, Contents, Elf, Error, FileIdentity, GoProgram};
 
 /// How long an unused file stays open, for batches still on their way to `symbolize`. An open file blocks
 /// `umount`, so this is short.
@@ -27,10 +27,20 @@ pub struct Executable {
     pub elf: Elf,
     pub build_ids: BuildIds,
     pub htlhash: String,
+    pub go: Option<GoProgram>,
     modified: Option<SystemTime>,
 }
 
 impl Executable {
+    /// It gets its own id only from a store.
+    pub fn read(contents: Contents) -> Result<Self, Error> {
+        let (modified, htlhash) = (contents.modified(), contents.htlhash()?);
+        let elf = Elf::parse(contents)?;
+        let build_ids = elf.build_ids();
+        let go = GoProgram::find(&elf, build_ids.go.is_some());
+        Ok(Self { id: FileId(NonZeroU64::MIN), elf, build_ids, htlhash, go, modified })
+    }
+
     /// False once someone has written over the file in place, so that it no longer holds what was mapped.
     pub fn is_unmodified(&self) -> bool {
         self.elf.contents.modified() == self.modified
@@ -90,17 +100,14 @@ impl Store {
 
     fn add(&self, contents: Contents, identity: Option<FileIdentity>) -> Result<Arc<Executable>, Error> {
         // Reading can stall, so it happens outside the lock.
-        let (modified, htlhash) = (contents.modified(), contents.htlhash()?);
-        let elf = Elf::parse(contents)?;
-        let build_ids = elf.build_ids();
-
+        let read = Executable::read(contents)?;
         let mut files = self.files();
         if files.by_id.len() >= MAX_OPEN_FILES {
             return Err(Error::TooManyFiles(MAX_OPEN_FILES));
         }
         let id = FileId(NonZeroU64::MIN.saturating_add(files.opened));
         files.opened += 1;
-        let executable = Arc::new(Executable { id, elf, build_ids, htlhash, modified });
+        let executable = Arc::new(Executable { id, ..read });
         files.by_identity.extend(identity.map(|identity| (identity, id)));
         files.by_id.insert(id, Entry { executable: executable.clone(), identity, last_used: Instant::now() });
         Ok(executable)

@@ -3,6 +3,11 @@
 pub const PROCESS_PID: &str = "process.pid";
 pub const EXECUTABLE_PATH: &str = "process.executable.path";
 pub const EXECUTABLE_NAME: &str = "process.executable.name";
+pub const SERVICE_NAME: &str = "service.name";
+/// How a service's name starts if it has none of its own.
+pub const UNKNOWN_SERVICE: &str = "unknown_service";
+/// On a sample whose trace is not known, so that it cannot have a link.
+pub const SPAN_ID: &str = "span_id";
 pub const THREAD_ID: &str = "thread.id";
 pub const THREAD_NAME: &str = "thread.name";
 pub const CPU_NUMBER: &str = "cpu.logical_number";
@@ -14,5 +19,6 @@ pub const FRAME_TYPE: &str = "profile.frame.type";
 pub const SAMPLE_TYPE_ORDER: &str = "pprof.scope.sample_type_order";
 
 pub const FRAME_NATIVE: &str = "native";
+pub const FRAME_GO: &str = "go";
 pub const FRAME_KERNEL: &str = "kernel";
 pub const FRAME_ABORT: &str = "abort-marker";

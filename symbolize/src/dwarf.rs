@@ -15,6 +15,7 @@ pub(crate) struct RawFrame {
     pub file: String,
     pub line: u32,
     pub column: u32,
+    pub start_line: u32,
 }
 
 pub(crate) struct Dwarf {
@@ -69,6 +70,7 @@ impl Dwarf {
                 file: location.and_then(|location| location.file).unwrap_or_default().to_owned(),
                 line: location.and_then(|location| location.line).unwrap_or(0),
                 column: location.and_then(|location| location.column).unwrap_or(0),
+                start_line: 0,
             });
         }
         Ok(frames)

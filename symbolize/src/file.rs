@@ -1,11 +1,11 @@
-//! The names in one file: DWARF where it has any, and symbols otherwise.
+//! The names in one file: Go's own table or DWARF where it has them, and symbols otherwise.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use profcol_executable::{ElfAddress, Executable};
+use profcol_executable::{ElfAddress, Executable, GoFrame, GoTable};
 
 use crate::demangle::{demangle, is_mangled};
 use crate::dwarf::{Dwarf, RawFrame};
@@ -14,7 +14,7 @@ use crate::symbols::Symbols;
 use crate::{Frame, Frames, Function, Miss};
 
 pub(crate) struct FileNames {
-    symbols: Symbols,
+    symbols: OnceCell<Symbols>,
     dwarf: OnceCell<Option<Dwarf>>,
     budget: Rc<Budget>,
     /// Once memory has run out, parts of the DWARF stay unread until it is opened anew.
@@ -25,9 +25,9 @@ pub(crate) struct FileNames {
 }
 
 impl FileNames {
-    pub fn new(executable: &Executable, budget: &Rc<Budget>) -> Self {
+    pub fn new(budget: &Rc<Budget>) -> Self {
         Self {
-            symbols: Symbols::read(&executable.elf),
+            symbols: OnceCell::new(),
             dwarf: OnceCell::new(),
             budget: budget.clone(),
             is_short_of_memory: false,
@@ -52,10 +52,33 @@ impl FileNames {
         }
     }
 
-    pub fn resolve(&mut self, executable: &Arc<Executable>, address: ElfAddress) -> Result<Frames, Miss> {
+    pub fn resolve(
+        &mut self,
+        executable: &Arc<Executable>,
+        go: Option<&GoTable<'_>>,
+        address: ElfAddress,
+    ) -> Result<Frames, Miss> {
         if let Some(known) = self.by_address.get(&address) {
             return known.clone();
         }
+        let of_go = |GoFrame { name, file, line, start_line }| RawFrame {
+            name: Some(name),
+            file,
+            line,
+            column: 0,
+            start_line,
+        };
+        let raw = match go.and_then(|table| table.frames(address)) {
+            Some(frames) => frames.into_iter().map(of_go).collect(),
+            None => self.native_frames(executable, address),
+        };
+        let frames: Frames = raw.into_iter().filter_map(|frame| self.frame(frame)).collect();
+        let result = if frames.is_empty() { Err(Miss::NoSymbol) } else { Ok(frames) };
+        self.by_address.insert(address, result.clone());
+        result
+    }
+
+    fn native_frames(&mut self, executable: &Arc<Executable>, address: ElfAddress) -> Vec<RawFrame> {
         let refusals = self.budget.refusals();
         let dwarf = self.dwarf.get_or_init(|| Dwarf::open(executable, &self.budget)).as_ref();
         let from_dwarf = dwarf.map(|dwarf| dwarf.frames(address)).unwrap_or_default();
@@ -65,17 +88,21 @@ impl FileNames {
             self.provisional.push(address);
         }
 
-        let raw = combine(from_dwarf, is_doubtful, || self.symbols.name_at(&executable.elf, address));
-        let frames: Frames = raw.into_iter().filter_map(|frame| self.frame(frame)).collect();
-        let result = if frames.is_empty() { Err(Miss::NoSymbol) } else { Ok(frames) };
-        self.by_address.insert(address, result.clone());
-        result
+        let elf = &executable.elf;
+        combine(from_dwarf, is_doubtful, || {
+            self.symbols.get_or_init(|| Symbols::read(elf)).name_at(elf, address)
+        })
     }
 
-    fn frame(&mut self, RawFrame { name, file, line, column }: RawFrame) -> Option<Frame> {
+    fn frame(&mut self, RawFrame { name, file, line, column, start_line }: RawFrame) -> Option<Frame> {
         let function = self.functions.entry((name?, file)).or_insert_with_key(|(name, file)| {
             let readable = demangle(name).unwrap_or_else(|| name.clone());
-            Rc::new(Function { name: readable.into(), system_name: (**name).into(), file: (**file).into() })
+            Rc::new(Function {
+                name: readable.into(),
+                system_name: (**name).into(),
+                file: (**file).into(),
+                start_line,
+            })
         });
         Some(Frame { function: function.clone(), line, column })
     }

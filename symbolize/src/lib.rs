@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use profcol_executable::{ElfAddress, Executable, FileId, KERNEL_IMAGE_NAME, Store};
+use profcol_executable::{ElfAddress, Executable, FileId, GoTable, KERNEL_IMAGE_NAME, Store};
 
 use crate::file::FileNames;
 use crate::kernel::KernelSymbols;
@@ -28,6 +28,8 @@ pub struct Function {
     /// As the linker knows it.
     pub system_name: Box<str>,
     pub file: Box<str>,
+    /// Only Go states it, whose profile-guided optimization needs it.
+    pub start_line: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,10 +89,11 @@ impl Symbolizer {
         if !executable.is_unmodified() {
             return Err(Miss::FileChanged);
         }
-        let new = || (FileNames::new(executable, &self.budget), Instant::now());
+        let new = || (FileNames::new(&self.budget), Instant::now());
         let (names, last_used) = self.files.entry(executable.id).or_insert_with(new);
         *last_used = Instant::now();
-        Ok(move |address| names.resolve(executable, address))
+        let go = executable.go.as_ref().map(|program| GoTable::new(program, &executable.elf));
+        Ok(move |address| names.resolve(executable, go.as_ref(), address))
     }
 
     /// Reads the kernel's names, unless it has them. That takes a tenth of a second.

@@ -1,12 +1,9 @@
 //! The functions in `.symtab` and `.dynsym`. Names stay in the file until one is asked for.
 
-use object::elf::{self, Sym64};
-use object::{LittleEndian as Le, pod};
-use profcol_executable::{Elf, ElfAddress, FileOffset, Section};
+use object::elf;
+use profcol_executable::{Elf, ElfAddress, FileOffset};
 
-const MAX_SYMBOLS: u64 = 8 << 20;
 const MAX_NAME_BYTES: u64 = 16 << 10;
-const SYMBOLS_PER_READ: u64 = 4096;
 /// How many symbols back a lookup goes to find one that encloses those after it, and how many aliases it weighs.
 const MAX_CANDIDATES: usize = 16;
 
@@ -22,12 +19,20 @@ pub(crate) struct Symbols(Vec<Symbol>);
 
 impl Symbols {
     pub fn read(elf: &Elf) -> Self {
-        let mut symbols = Vec::new();
-        for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
-            if let Some(table) = elf.sections.iter().find(|section| section.kind == kind) {
-                read_table(elf, table, &mut symbols);
-            }
-        }
+        let all = [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().flat_map(|table| elf.symbols(table));
+        // Assembly often states a size and no type.
+        let code = all.filter(|it| {
+            matches!((it.kind, it.size), (elf::STT_FUNC | elf::STT_GNU_IFUNC, _) | (elf::STT_NOTYPE, 1..))
+        });
+        // glibc exports `read` as a weak alias of `__read`, so weak ranks with global.
+        let mut symbols: Vec<_> = code
+            .map(|it| Symbol {
+                start: it.value,
+                name: it.name,
+                size: it.size.try_into().unwrap_or(0),
+                rank: it.is_local.into(),
+            })
+            .collect();
         symbols.sort_unstable_by_key(|symbol| (symbol.start, symbol.name));
         symbols.shrink_to_fit();
         Self(symbols)
@@ -46,34 +51,6 @@ impl Symbols {
         };
         named.min_by_key(preference).map(|(_, name)| name)
     }
-}
-
-fn read_table(elf: &Elf, table: &Section, symbols: &mut Vec<Symbol>) -> Option<()> {
-    const ENTRY: u64 = size_of::<Sym64<Le>>() as u64;
-    let names = elf.sections.get(table.link as usize)?;
-    let count = (table.size / ENTRY).min(MAX_SYMBOLS);
-    for first in (0..count).step_by(SYMBOLS_PER_READ as usize) {
-        let offset = FileOffset(table.offset.0.checked_add(first * ENTRY)?);
-        let bytes = elf.contents.read_at_most(offset, (count - first).min(SYMBOLS_PER_READ) * ENTRY).ok()?;
-        for entry in pod::slice_from_all_bytes::<Sym64<Le>>(&bytes).ok()? {
-            let (name, size) = (u64::from(entry.st_name.get(Le)), entry.st_size.get(Le));
-            let is_code = match entry.st_type() {
-                elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-                // Assembly often states a size and no type.
-                kind => kind == elf::STT_NOTYPE && size > 0,
-            };
-            if is_code && entry.st_shndx.get(Le) != elf::SHN_UNDEF && (1..names.size).contains(&name) {
-                symbols.push(Symbol {
-                    start: entry.st_value.get(Le),
-                    name: FileOffset(names.offset.0.checked_add(name)?),
-                    size: size.try_into().unwrap_or(0),
-                    // glibc exports `read` as a weak alias of `__read`, so weak ranks with global.
-                    rank: u8::from(entry.st_bind() == elf::STB_LOCAL),
-                });
-            }
-        }
-    }
-    Some(())
 }
 
 /// Drops a version, as in `memcpy@GLIBC_2.2.5`.

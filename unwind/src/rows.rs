@@ -5,6 +5,8 @@ use gimli::{
     UnwindContext, UnwindSection,
 };
 
+use profcol_executable::{GoFunction, GoTable};
+
 use crate::Source;
 use crate::page::ADDRESS_LIMIT;
 use crate::x86_64::{self, Rule};
@@ -26,7 +28,13 @@ pub struct Row {
 struct Function {
     start: u64,
     end: u64,
-    offset: usize,
+    origin: Origin,
+}
+
+enum Origin {
+    /// At this offset in the section.
+    Entry(usize),
+    Go(GoFunction),
 }
 
 struct Frames<'a> {
@@ -48,7 +56,7 @@ impl<'a> Frames<'a> {
         Ok(entry)
     }
 
-    /// The functions by address, and whether every entry could be read.
+    /// The functions, and whether every entry could be read.
     fn functions(&mut self) -> (Vec<Function>, bool) {
         let (section, bases) = (self.section, self.bases.clone());
         let (mut entries, mut functions, mut intact) = (section.entries(&bases), Vec::new(), true);
@@ -61,20 +69,25 @@ impl<'a> Frames<'a> {
             let (start, end) = (entry.initial_address(), entry.end_address());
             // A linker leaves the entries of functions that it discarded at address 0.
             if start != 0 && start < end && end < ADDRESS_LIMIT {
-                functions.push(Function { start, end, offset: entry.offset() });
+                functions.push(Function { start, end, origin: Origin::Entry(entry.offset()) });
             }
         }
-        functions.sort_unstable_by_key(|function| (function.start, function.offset));
+
         (functions, intact)
     }
 
     /// Gives the rows of one function. From an instruction that cannot be read, the rest is unsupported.
-    fn rows(&mut self, function: &Function, context: &mut UnwindContext<usize>, rows: &mut Vec<Row>) {
+    fn rows(
+        &mut self,
+        function: &Function,
+        offset: usize,
+        context: &mut UnwindContext<usize>,
+        rows: &mut Vec<Row>,
+    ) {
         let (section, bases) = (self.section, self.bases.clone());
         let mut covered = function.start;
         let mut evaluate = || -> gimli::Result<()> {
-            let entry =
-                section.fde_from_offset(&bases, function.offset.into(), |_, _, at| self.common(at))?;
+            let entry = section.fde_from_offset(&bases, offset.into(), |_, _, at| self.common(at))?;
             if entry.is_signal_trampoline() {
                 rows.push(Row { start: covered, rule: Rule::Signal });
                 return Ok(());
@@ -101,7 +114,19 @@ impl Source<'_> {
         let section = EhFrame::new(&self.eh_frame, LittleEndian);
         let bases = BaseAddresses::default().set_eh_frame(self.address.0);
         let mut frames = Frames { section, bases, last_common: None };
-        let (functions, intact) = frames.functions();
+        let (mut functions, intact) = frames.functions();
+        let go =
+            self.executable.go.as_ref().map(|program| (program, GoTable::new(program, &self.executable.elf)));
+        if let Some((program, table)) = &go {
+            functions.retain(|function| !program.text.contains(&function.start));
+            let sound = table.functions().filter(|function| !function.addresses.is_empty());
+            functions.extend(sound.map(|it| Function {
+                start: it.addresses.start,
+                end: it.addresses.end,
+                origin: Origin::Go(it),
+            }));
+        }
+        functions.sort_by_key(|function| function.start);
         // In a damaged section a gap may be a lost entry, and frame pointers would then skip frames.
         let uncovered = if intact { Rule::FramePointer } else { Rule::Unsupported };
 
@@ -113,8 +138,14 @@ impl Source<'_> {
                 continue;
             }
             rows.clear();
-            if let Some(function) = function {
-                frames.rows(function, &mut context, &mut rows);
+            match (function, &go) {
+                (Some(function @ Function { origin: Origin::Entry(offset), .. }), _) => {
+                    frames.rows(function, *offset, &mut context, &mut rows)
+                }
+                (Some(Function { origin: Origin::Go(function), .. }), Some((_, table))) => {
+                    x86_64::go_rows(function, table, &mut rows)
+                }
+                _ => {}
             }
             let gap =
                 Gap { start: covered, end: start, before: previous, after: rows.first().map(|row| row.rule) };
@@ -129,7 +160,7 @@ impl Source<'_> {
 
     fn gap_rows(&self, gap: &Gap, uncovered: Rule) -> [Option<Row>; 3] {
         let row = |start, end, rule| (start < end).then_some(Row { start, rule });
-        let entry = self.elf.entry.0;
+        let entry = self.executable.elf.entry.0;
         if (gap.start..gap.end).contains(&entry)
             && let Some(len) = x86_64::entry_stub_len(&self.code(entry, x86_64::ENTRY_STUB_BYTES))
         {

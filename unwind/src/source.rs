@@ -1,6 +1,6 @@
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
 use object::elf::PT_GNU_EH_FRAME;
-use profcol_executable::{Elf, ElfAddress, Error};
+use profcol_executable::{Elf, ElfAddress, Error, Executable};
 use sha2::{Digest, Sha256};
 
 /// Chromium, among the largest programs there are, has a tenth of this.
@@ -8,39 +8,45 @@ const MAX_SECTION_BYTES: u64 = 256 << 20;
 
 /// What a file's table is made from.
 pub struct Source<'a> {
-    pub(crate) elf: &'a Elf,
+    pub(crate) executable: &'a Executable,
     pub(crate) eh_frame: Vec<u8>,
     pub(crate) address: ElfAddress,
 }
 
 impl<'a> Source<'a> {
-    pub fn read(elf: &'a Elf) -> Result<Self, Error> {
+    pub fn read(executable: &'a Executable) -> Result<Self, Error> {
+        let elf = &executable.elf;
         let place = match elf.section(".eh_frame") {
             Some(section) => Some((section.address, (section.offset, section.size))),
             None => address_from_header(elf).and_then(|address| Some((address, elf.locate(address)?))),
         };
         let Some((address, (offset, size))) = place else {
-            return Ok(Self { elf, eh_frame: Vec::new(), address: ElfAddress(0) });
+            return Ok(Self { executable, eh_frame: Vec::new(), address: ElfAddress(0) });
         };
-        Ok(Self { elf, eh_frame: elf.contents.read(offset, size, MAX_SECTION_BYTES)?, address })
+        Ok(Self { executable, eh_frame: elf.contents.read(offset, size, MAX_SECTION_BYTES)?, address })
     }
 
     /// Equal for files that have the same table, such as copies of one library in many images.
     pub fn digest(&self) -> [u8; 32] {
-        let places = [self.address.0, self.elf.entry.0].map(u64::to_le_bytes);
-        let entry_code = self.code(self.elf.entry.0, crate::x86_64::ENTRY_STUB_BYTES);
+        let places = [self.address.0, self.executable.elf.entry.0].map(u64::to_le_bytes);
+        let entry_code = self.code(self.executable.elf.entry.0, crate::x86_64::ENTRY_STUB_BYTES);
+        // Reading a Go program's table only to compare it would cost as much as compiling it.
+        let of_go =
+            Vec::from_iter(self.executable.go.as_ref().map(|_| self.executable.id.0.get().to_le_bytes()));
         Sha256::new()
             .chain_update(places.as_flattened())
             .chain_update(entry_code)
             .chain_update(&self.eh_frame)
+            .chain_update(of_go.as_flattened())
             .finalize()
             .into()
     }
 
     /// Up to `len` bytes of code.
     pub(crate) fn code(&self, address: u64, len: u64) -> Vec<u8> {
-        let read = |(offset, left): (_, u64)| self.elf.contents.read_at_most(offset, len.min(left)).ok();
-        self.elf.locate(ElfAddress(address)).and_then(read).unwrap_or_default()
+        let read =
+            |(offset, left): (_, u64)| self.executable.elf.contents.read_at_most(offset, len.min(left)).ok();
+        self.executable.elf.locate(ElfAddress(address)).and_then(read).unwrap_or_default()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use profcol_executable::{Contents, Elf};
+use profcol_executable::{Contents, Executable};
 use profcol_unwind::page::{Page, Target, find_rule};
 use profcol_unwind::x86_64::{Cfa, Register, ReturnAddress, Rule, Saved};
 use profcol_unwind::{Source, Table};
@@ -15,9 +15,9 @@ const NAMES: [&str; 16] = [
 ];
 
 fn compile(bytes: Vec<u8>) -> (Vec<Page>, Target) {
-    let elf = Elf::parse(Contents::Memory(bytes)).unwrap();
+    let file = Executable::read(Contents::Memory(bytes)).unwrap();
     let mut pages = Vec::new();
-    let table = Table::compile(&Source::read(&elf).unwrap(), usize::MAX).unwrap();
+    let table = Table::compile(&Source::read(&file).unwrap(), usize::MAX).unwrap();
     let root = table.store(&mut pages, &mut Vec::new()).unwrap();
     (pages, root)
 }
@@ -139,15 +139,15 @@ fn a_file_without_section_headers_has_the_same_rules() {
 #[test]
 fn damaged_call_frame_information_still_gives_rising_rows() {
     let original = fs::read("/lib64/ld-linux-x86-64.so.2").unwrap();
-    let elf = Elf::parse(Contents::Memory(original.clone())).unwrap();
-    let section = elf.section(".eh_frame").unwrap();
+    let file = Executable::read(Contents::Memory(original.clone())).unwrap();
+    let section = file.elf.section(".eh_frame").unwrap();
     let mut random = fastrand::Rng::with_seed(7);
     for round in 0..200 {
         let mut bytes = original.clone();
         for _ in 0..=round {
             bytes[(section.offset.0 + random.u64(..section.size)) as usize] = random.u8(..);
         }
-        let damaged = Elf::parse(Contents::Memory(bytes)).unwrap();
+        let damaged = Executable::read(Contents::Memory(bytes)).unwrap();
         let mut starts = Vec::new();
         Source::read(&damaged).unwrap().for_each_row(|row| starts.push(row.start));
         assert!(starts[0] == 0 && starts.is_sorted_by(|a, b| a < b), "round {round}");

@@ -1,5 +1,6 @@
 //! What `/proc` says about a process. Any process can end at any moment, so answers are optional.
 
+mod inside;
 mod maps;
 mod memory;
 mod open;
@@ -9,6 +10,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 
+pub use inside::AddressSpace;
 pub use maps::{CodeKind, CodeMapping};
 pub use memory::{Memory, memory_limit, own_memory};
 
@@ -58,16 +60,16 @@ impl Task {
     }
 
     /// The variables among `names` that the process started with.
-    pub fn environment(self, names: &[String]) -> Vec<(String, String)> {
+    pub fn environment(self, names: &[&str]) -> Vec<(String, String)> {
         let mut bytes = Vec::new();
         if !names.is_empty() {
             let file = File::open(self.path("environ"));
             let _ = file.and_then(|file| file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut bytes));
         }
-        let value_of = |name: &String| {
+        let value_of = |name: &&str| {
             let mut entries = bytes.split(|byte| *byte == 0);
             let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-            Some((name.clone(), String::from_utf8_lossy(value).into_owned()))
+            Some(((*name).to_owned(), String::from_utf8_lossy(value).into_owned()))
         };
         names.iter().filter_map(value_of).collect()
     }
@@ -95,7 +97,7 @@ mod tests {
         child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         let task = Task(child.id());
         assert_eq!(task.parent(), Some(std::process::id()));
-        assert_eq!(task.environment(&["WANTED".into(), "UNSET".into()]), [("WANTED".into(), "a=b".into())]);
+        assert_eq!(task.environment(&["WANTED", "UNSET"]), [("WANTED".into(), "a=b".into())]);
         assert!(task.is_running());
         child.wait().unwrap();
         assert!(!task.is_running());

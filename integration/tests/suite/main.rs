@@ -2,6 +2,7 @@
 
 mod chains;
 mod commands;
+mod correlation;
 mod export;
 mod interop;
 mod manual;
@@ -9,13 +10,16 @@ mod pipelines;
 mod pprof;
 mod record;
 mod resilience;
+mod spans;
 
 fn main() -> std::process::ExitCode {
     let mut suite = profcol_integration::Suite::default();
     for add in [
         chains::add,
         commands::add,
+        correlation::add,
         export::add,
+        spans::add,
         interop::add,
         manual::add,
         pipelines::add,

@@ -114,7 +114,7 @@ fn line(frame: &Frame, builder: &mut DictionaryBuilder) -> Line {
         name: builder.string(&frame.function.name),
         system_name: builder.string(&frame.function.system_name),
         filename: builder.string(&frame.function.file),
-        start_line: 0,
+        start_line: frame.function.start_line.into(),
     };
     Line { function: builder.function(function), line: frame.line.into(), column: frame.column.into() }
 }

@@ -29,6 +29,10 @@ impl Code {
         Self { mapping, mapped_at, image: OnceCell::new(), in_report: Cell::default() }
     }
 
+    pub fn place(&self) -> Place {
+        (self.mapping.device, self.mapping.inode, self.mapping.file_path().to_vec())
+    }
+
     pub fn image(&self) -> Option<&Image> {
         self.image.get()
     }
@@ -55,7 +59,7 @@ pub(crate) struct Opener {
 }
 
 /// Device, inode and path.
-type Place = ((u32, u32), u64, Vec<u8>);
+pub(crate) type Place = ((u32, u32), u64, Vec<u8>);
 
 impl Opener {
     pub fn new(store: Arc<Store>) -> Self {
@@ -79,7 +83,7 @@ impl Opener {
 
     fn open(&mut self, code: &Code, tasks: &[Task]) -> Result<Arc<Executable>, NoImage> {
         let mapping = &code.mapping;
-        let key = (mapping.device, mapping.inode, mapping.file_path().to_vec());
+        let key = code.place();
         let Some(file) = tasks.iter().find_map(|task| task.open_mapped(mapping, code.mapped_at)) else {
             let seen = self.seen.get(&key).and_then(|id| self.store.get(*id));
             return seen.filter(|executable| executable.is_unmodified()).ok_or(NoImage::Unreadable);

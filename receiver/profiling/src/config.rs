@@ -1,8 +1,10 @@
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use profcol_config::{Ignored, Unsupported};
 use profcol_pipeline::{Context, Invalid};
+use profcol_runtime::Wanted;
 use serde::{Deserialize, Serialize};
 
 /// The kernel's clock events tick no faster than this in practice, and the host would feel it.
@@ -23,6 +25,10 @@ pub struct Config {
     pub(crate) no_kernel_version_check: bool,
     pub(crate) error_mode: ErrorMode,
     pub(crate) kernel_memory_mib: u32,
+    pub(crate) obi_process_ctx: bool,
+    pub(crate) bpf_fs_root: PathBuf,
+    pub(crate) include_labels: Vec<String>,
+    thread_context: bool,
     pin_cpu_ids: String,
     pid_namespace_translation: bool,
     interpreters: BTreeMap<Runtime, Interpreter>,
@@ -33,12 +39,10 @@ pub struct Config {
     frame_cache_size: Ignored,
     verbose_mode: Ignored,
     bpf_verifier_log_level: Ignored,
-    bpf_fs_root: Ignored,
     max_grpc_retries: Ignored,
     max_rpc_msg_size: Ignored,
 
     off_cpu_threshold: Unsupported,
-    obi_process_ctx: Unsupported,
     probes: Unsupported,
 }
 
@@ -67,35 +71,17 @@ enum Runtime {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Interpreter {
-    disabled: Absent,
+    disabled: Option<bool>,
     labels: Option<Switch>,
-    symbolization: Option<Switch>,
+    /// Go's frames are named like any others, by `symbolize`.
+    symbolization: Ignored,
     skip_native_resume: Unsupported,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Switch {
-    disabled: Absent,
-}
-
-/// The `disabled` key of something that profcol lacks, which can only be true.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(try_from = "bool", into = "bool")]
-struct Absent;
-
-impl TryFrom<bool> for Absent {
-    type Error = &'static str;
-
-    fn try_from(disabled: bool) -> Result<Self, Self::Error> {
-        disabled.then_some(Self).ok_or("profcol shows only the native frames of this runtime; remove the key")
-    }
-}
-
-impl From<Absent> for bool {
-    fn from(_: Absent) -> Self {
-        true
-    }
+    disabled: bool,
 }
 
 impl Default for Config {
@@ -122,11 +108,13 @@ impl Default for Config {
             frame_cache_size: Ignored,
             verbose_mode: Ignored,
             bpf_verifier_log_level: Ignored,
-            bpf_fs_root: Ignored,
+            bpf_fs_root: "/sys/fs/bpf/".into(),
             max_grpc_retries: Ignored,
             max_rpc_msg_size: Ignored,
             off_cpu_threshold: Unsupported,
-            obi_process_ctx: Unsupported,
+            obi_process_ctx: false,
+            include_labels: Vec::new(),
+            thread_context: true,
             probes: Unsupported,
         }
     }
@@ -152,11 +140,35 @@ impl Config {
             Invalid::unless(holds, key, format!("must lie between {range}"))?;
         }
         self.pinned_cpus().map_err(|message| Invalid::new("pin_cpu_ids", message))?;
+        for (runtime, settings) in self.interpreters.iter().filter(|(runtime, _)| **runtime != Runtime::Go) {
+            let key = |name| format!("interpreters.{}.{name}", format!("{runtime:?}").to_lowercase());
+            Invalid::unless(
+                settings.disabled != Some(false),
+                &key("disabled"),
+                "profcol shows only the native frames of this runtime; remove the key",
+            )?;
+            Invalid::unless(settings.labels.is_none(), &key("labels"), "only Go has labels")?;
+        }
+        let is_distinct =
+            |(position, name): (usize, &String)| !self.include_labels[..position].contains(name);
+        let are_fit = self.include_labels.iter().all(|name| (1..64).contains(&name.len()))
+            && self.include_labels.iter().enumerate().all(is_distinct);
+        Invalid::unless(are_fit, "include_labels", "each name must have 1 to 63 bytes, and be listed once")?;
         if !self.pid_namespace_translation {
             let message = "is always on: profcol profiles the PID namespace it runs in, and numbers processes as that does";
             context.warn("pid_namespace_translation", message);
         }
         Ok(())
+    }
+
+    pub(crate) fn wanted_runtimes(&self) -> Wanted {
+        let is_off = |go: &Interpreter| {
+            go.disabled == Some(true) || go.labels.as_ref().is_some_and(|labels| labels.disabled)
+        };
+        Wanted {
+            thread_context: self.thread_context,
+            go_labels: !self.interpreters.get(&Runtime::Go).is_some_and(is_off),
+        }
     }
 
     /// Nothing if every CPU is to be sampled.

@@ -1,4 +1,5 @@
 use profcol_pipeline::{Context, Meter};
+use profcol_runtime::process_context::Fault;
 use profcol_unwind::End;
 
 pub const SAMPLES_TAKEN: &str = "profcol_profiler_samples_taken";
@@ -18,6 +19,11 @@ pub(crate) struct Counters {
     pub table_bytes: Meter,
     pub tables_evicted: Meter,
     pub processes: Meter,
+    pub linked: Meter,
+    /// By `SpanFault`.
+    pub span_faults: [Meter; 2],
+    /// By `Fault`.
+    pub context_faults: [Meter; 5],
     incomplete: Vec<(End, Meter)>,
 }
 
@@ -38,6 +44,12 @@ impl Counters {
             table_bytes: context.gauge("profcol_profiler_table_bytes", &[]),
             tables_evicted: counter("profcol_profiler_tables_evicted"),
             processes: context.gauge("profcol_profiler_processes", &[]),
+            linked: counter("profcol_profiler_samples_in_spans"),
+            span_faults: ["unreadable", "invalid"]
+                .map(|reason| context.counter("profcol_profiler_span_faults", &[("reason", reason)])),
+            context_faults: Fault::ALL.map(|fault| {
+                context.counter("profcol_profiler_process_context_faults", &[("reason", fault.reason())])
+            }),
             incomplete: End::ALL.into_iter().filter_map(incomplete).collect(),
         }
     }

@@ -4,10 +4,12 @@ mod code;
 mod config;
 mod counters;
 mod handover;
+mod identity;
 mod process;
 mod profiler;
 mod regions;
 mod report;
+mod runtimes;
 mod stacks;
 mod tables;
 

@@ -1,6 +1,5 @@
 //! What each process had mapped at the time of the sample in hand, from a replay of the kernel's events.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
@@ -10,21 +9,14 @@ use profcol_process::{CodeKind, CodeMapping, Task};
 use profcol_unwind::page::{PageId, store_spans};
 
 use crate::code::Code;
+use crate::identity::{Identity, SDK_VARIABLES};
 use crate::regions::Regions;
+use crate::runtimes::Runtimes;
 use crate::tables::Rules;
 
 /// Over the kernel's default limit on all of a process's mappings. Only stale regions can add up to this.
 const MAX_REGIONS: usize = 1 << 16;
 const MAPS_INTERVAL: u64 = Duration::from_secs(1).as_nanos() as u64;
-
-/// What a report says about a process.
-pub(crate) struct Identity {
-    pub pid: u32,
-    pub executable_path: Option<String>,
-    pub environment: Vec<(String, String)>,
-    /// The number of the last report that used it, and its position there.
-    pub in_report: Cell<(u64, usize)>,
-}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Life {
@@ -38,6 +30,7 @@ enum Life {
 #[derive(Default)]
 pub(crate) struct Process {
     pub regions: Rc<Regions>,
+    pub runtimes: Runtimes,
     /// Whether it descends from this process, if that is known.
     pub is_descendant: Option<bool>,
     incarnation: Option<Incarnation>,
@@ -53,7 +46,7 @@ pub(crate) struct Process {
 }
 
 /// Whether the process is by now another than the one that the sample in hand was taken from.
-fn is_replaced(pid: u32, sideband: &Sideband) -> bool {
+pub(crate) fn is_replaced(pid: u32, sideband: &Sideband) -> bool {
     sideband.upcoming().any(|event| match event.change {
         Change::Lost => true,
         Change::Exec | Change::Forked { .. } => event.pid == pid,
@@ -99,7 +92,7 @@ impl Process {
         let mut taken = Vec::new();
         let root =
             store_spans(Rc::make_mut(&mut self.regions).publish(generation), &mut bpf.pages, &mut taken);
-        if root.is_some_and(|root| bpf.publish(pid, incarnation, generation, root)) {
+        if root.is_some_and(|root| bpf.publish(pid, incarnation, generation, root, self.runtimes.hooks())) {
             bpf.pages.retire(self.published.replace(taken).unwrap_or_default());
         } else {
             bpf.pages.retire(taken);
@@ -125,12 +118,16 @@ impl Process {
         });
         let newer: Vec<_> = newer.collect();
         let (regions, now) = (Rc::make_mut(&mut self.regions), SystemTime::now());
+        let known = regions.len();
         for mapping in mappings {
             let is_newer = newer.iter().any(|range| range.start < mapping.end && mapping.start < range.end);
             // The page of legacy system calls lies in the kernel's half, which BPF's search cannot hold.
             if !is_newer && mapping.end < 1 << 63 {
                 regions.underlay(Code::new(mapping, now));
             }
+        }
+        if regions.len() > known {
+            self.runtimes.note_new_code();
         }
     }
 
@@ -145,19 +142,19 @@ impl Process {
             return identity.clone();
         }
         let mut environment = Vec::new();
-        if !self.awaits_executable && (self.executable_path.is_none() || !variables.is_empty()) {
-            let path =
-                tasks.iter().find_map(|task| Some((task.executable_path()?, task.environment(variables))));
+        if !self.awaits_executable {
+            let names: Vec<_> =
+                SDK_VARIABLES.into_iter().chain(variables.iter().map(String::as_str)).collect();
+            let found =
+                tasks.iter().find_map(|task| Some((task.executable_path()?, task.environment(&names))));
             sideband.read();
-            if let Some((path, variables)) = path.filter(|_| !is_replaced(pid, sideband)) {
+            if let Some((path, variables)) = found.filter(|_| !is_replaced(pid, sideband)) {
                 self.executable_path.get_or_insert(path);
                 environment = variables;
             }
         }
-        let executable_path =
-            self.executable_path.as_deref().map(|path| String::from_utf8_lossy(path).into_owned());
         self.identity
-            .insert(Rc::new(Identity { pid, executable_path, environment, in_report: Cell::default() }))
+            .insert(Rc::new(Identity::new(pid, self.executable_path.as_deref(), &environment, variables)))
             .clone()
     }
 
@@ -167,6 +164,9 @@ impl Process {
         if self.awaits_executable && mapping.kind() == CodeKind::File {
             self.executable_path = Some(mapping.file_path().to_vec());
             (self.awaits_executable, self.identity) = (false, None);
+        }
+        if mapping.kind() == CodeKind::File {
+            self.runtimes.note_new_code();
         }
         let mapped_at = SystemTime::now() - Duration::from_nanos(monotonic_nanos().saturating_sub(time));
         self.is_outdated_in_bpf |= Rc::make_mut(&mut self.regions).overlay(Code::new(mapping, mapped_at));

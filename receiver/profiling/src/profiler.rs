@@ -7,20 +7,24 @@ use std::time::Duration;
 use profcol_ebpf::{Change, Ring, Sample, Sampler, Settings, Sideband, Tables, monotonic_nanos};
 use profcol_pipeline::StartError;
 use profcol_process::Task;
+use profcol_runtime::Span;
 use profcol_unwind::End;
 use profcol_unwind::page::PAGE_BYTES;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 
 use crate::code::Opener;
-use crate::process::Processes;
+use crate::process::{Processes, is_replaced};
 use crate::report::{Kernel, Report};
+use crate::runtimes::Catalog;
 use crate::stacks::Walker;
 use crate::tables::{Rules, TableCache};
 use crate::{Follow, Setup};
 
 const SECOND: u64 = 1_000_000_000;
 const DRAIN_INTERVAL: u64 = SECOND / 2;
+const WATCHFUL_DRAIN_INTERVAL: u64 = SECOND / 100;
+const WATCHFUL_TIME: u64 = SECOND / 4;
 const UPKEEP_INTERVAL: u64 = 5 * SECOND;
 const UPKEEPS_PER_MINUTE: u64 = 12;
 /// A sample gets its time before it enters the ring, so events this recent may still have one before them.
@@ -43,6 +47,7 @@ struct State {
     sideband: Sideband,
     processes: Processes,
     opener: Opener,
+    catalog: Catalog,
     tables: TableCache,
     kernel: Kernel,
     report: Report,
@@ -50,6 +55,8 @@ struct State {
     /// Numbers the reports and the mapping lists.
     last_number: u64,
     frames: Vec<u64>,
+    /// A process that has just loaded code may be about to publish spans, so the ring is read often until then.
+    watchful_until: u64,
 }
 
 impl Profiler {
@@ -65,6 +72,8 @@ impl Profiler {
             sample_idle: config.send_idle_frames,
             cross_check: options.cross_check,
             check_kernel_version: !config.no_kernel_version_check,
+            label_lengths: profcol_runtime::label_lengths(&config.include_labels),
+            obi_root: config.obi_process_ctx.then(|| config.bpf_fs_root.clone()),
         })?;
         // Every executable in use stays open, and each CPU takes two descriptors.
         let files = rustix::process::getrlimit(Resource::Nofile);
@@ -78,6 +87,8 @@ impl Profiler {
         }
         let state = State {
             opener: Opener::new(setup.store.clone()),
+            catalog: Catalog::new(setup.config.wanted_runtimes()),
+            watchful_until: 0,
             setup,
             bpf,
             sideband: Sideband::default(),
@@ -120,7 +131,7 @@ impl Profiler {
         let (mut next_report, mut next_upkeep, mut next_lot) =
             (start + report_interval(), start + UPKEEP_INTERVAL, start + lot_interval);
 
-        while !self.wait(stop, next_report.saturating_sub(monotonic_nanos()).min(DRAIN_INTERVAL)) {
+        while !self.wait(stop, next_report.saturating_sub(monotonic_nanos()).min(self.drain_interval())) {
             let now = monotonic_nanos();
             self.drain(now);
             if now >= next_report {
@@ -141,6 +152,16 @@ impl Profiler {
         self.drain(now);
         self.count_losses();
         self.state.send_report(now);
+    }
+
+    /// Reading more often than samples come would only cost wake-ups.
+    fn drain_interval(&self) -> u64 {
+        let is_watchful = monotonic_nanos() < self.state.watchful_until;
+        if is_watchful {
+            WATCHFUL_DRAIN_INTERVAL.max(self.state.period_nanos).min(DRAIN_INTERVAL)
+        } else {
+            DRAIN_INTERVAL
+        }
     }
 
     /// Tells whether it is time to stop.
@@ -183,7 +204,7 @@ impl State {
 
     fn handle(&mut self, sample: &Sample<'_>) {
         self.replay_until(sample.time);
-        let Self { setup, bpf, sideband, processes, opener, tables, report, frames, .. } = self;
+        let Self { setup, bpf, sideband, processes, opener, catalog, tables, report, frames, .. } = self;
         let (pid, process) = (sample.pid, processes.get(sample.pid));
         if setup.options.follow == Follow::Descendants
             && !*process.is_descendant.get_or_insert_with(|| descends_from_us(pid))
@@ -199,6 +220,24 @@ impl State {
         let tasks = &tasks[..if sample.tid == pid { 1 } else { 2 }];
         let counters = &setup.counters;
         let end = Walker { sample, tasks, process, sideband, opener, tables, bpf, counters }.stack(frames);
+        let identity = process.identity(pid, tasks, sideband, &setup.config.include_env_vars);
+        if process.runtimes.is_due(sample.time) && !frames.is_empty() {
+            if process.runtimes.has_new_code() {
+                self.watchful_until = sample.time + WATCHFUL_TIME;
+            }
+            let before = process.runtimes.hooks();
+            let context = process.runtimes.look(&process.regions, tasks, catalog, opener, monotonic_nanos());
+            process.is_outdated_in_bpf |= process.runtimes.hooks() != before;
+            // What was read is the present, which may be another program by now.
+            match context.filter(|_| {
+                sideband.read();
+                !is_replaced(pid, sideband)
+            }) {
+                Some(Ok(resource)) => drop(identity.from_context.replace(Some(resource))),
+                Some(Err(fault)) => counters.context_faults[fault as usize].add(1),
+                None => {}
+            }
+        }
         if process.is_outdated_in_bpf || (sample.end == End::NotLoaded && !process.is_published()) {
             self.last_number += 1;
             process.publish(pid, self.last_number, bpf);
@@ -210,8 +249,11 @@ impl State {
         if setup.config.send_error_frames {
             report.add_end(end);
         }
-        if !report.end_sample(sample, process.identity(pid, tasks, sideband, &setup.config.include_env_vars))
-        {
+        let span = Span::of(sample.notes)
+            .inspect_err(|fault| counters.span_faults[*fault as usize].add(1))
+            .unwrap_or(None);
+        counters.linked.add(usize::from(span.is_some()));
+        if !report.end_sample(sample, identity, span, &setup.config.include_labels) {
             counters.lost_without_frames.add(1);
         }
         if report.is_full() {
@@ -230,6 +272,7 @@ impl State {
     fn upkeep(&mut self, now: u64, thorough: bool) {
         self.processes.sweep(thorough, &mut self.bpf);
         self.opener.close_unused();
+        self.catalog.tidy(&self.setup.store, thorough);
 
         let evicted = self.tables.evict(&self.bpf.pages, &self.setup.store, now);
         if !evicted.is_empty() || self.tables.has_waiting() {

@@ -7,15 +7,16 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use foldhash::HashMap;
 use profcol_executable::{FileId, KernelLayout};
 use profcol_model::{
-    AttributeIndex, DictionaryBuilder, Function, INCOMPLETE_PREFIX, Line, Location, LocationIndex, Mapping,
-    MappingIndex, Profile, Profiles, Resource, ResourceProfiles, Sample, Samples, Scope, ScopeProfiles,
-    StackIndex, keys,
+    AttributeIndex, DictionaryBuilder, Function, INCOMPLETE_PREFIX, Line, Link, LinkIndex, Location,
+    LocationIndex, Mapping, MappingIndex, Profile, Profiles, Resource, ResourceProfiles, Sample, Samples,
+    Scope, ScopeProfiles, StackIndex, keys,
 };
 use profcol_process::CodeKind;
+use profcol_runtime::{Note, Notes, Span};
 use profcol_unwind::End;
 
 use crate::code::Code;
-use crate::process::Identity;
+use crate::identity::{Identity, base_name};
 use crate::regions::Regions;
 
 const SCHEMA_URL: &str = "https://opentelemetry.io/schemas/1.37.0";
@@ -27,6 +28,9 @@ struct Row {
     tid: u32,
     cpu: u16,
     thread_name: [u8; 16],
+    /// A position in the report's sets of labels.
+    labels: usize,
+    link: LinkIndex,
     stack: StackIndex,
 }
 
@@ -54,10 +58,8 @@ pub(crate) struct Report {
     user_locations: HashMap<(MappingIndex, u64), LocationIndex>,
     kernel_locations: HashMap<u64, LocationIndex>,
     stack: Vec<LocationIndex>,
-}
-
-fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+    /// The position of each distinct set. The empty one is at 0, and not listed.
+    label_sets: HashMap<Vec<AttributeIndex>, usize>,
 }
 
 impl Report {
@@ -72,6 +74,7 @@ impl Report {
             user_locations: HashMap::default(),
             kernel_locations: HashMap::default(),
             stack: Vec::new(),
+            label_sets: HashMap::default(),
         }
     }
 
@@ -121,7 +124,13 @@ impl Report {
                 None => (MappingIndex::UNSET, address),
             };
             let location = self.user_locations.get(&key).copied().unwrap_or_else(|| {
-                let location = self.location(key.0, key.1, keys::FRAME_NATIVE, &[]);
+                let go = code.and_then(|code| code.image()?.executable.go.as_ref());
+                let kind = if go.is_some_and(|go| go.text.contains(&key.1)) {
+                    keys::FRAME_GO
+                } else {
+                    keys::FRAME_NATIVE
+                };
+                let location = self.location(key.0, key.1, kind, &[]);
                 self.user_locations.insert(key, location);
                 location
             });
@@ -180,7 +189,13 @@ impl Report {
     }
 
     /// Makes a sample of the frames added since the last one. False if there are none.
-    pub fn end_sample(&mut self, sample: &profcol_ebpf::Sample<'_>, identity: Rc<Identity>) -> bool {
+    pub fn end_sample(
+        &mut self,
+        sample: &profcol_ebpf::Sample<'_>,
+        identity: Rc<Identity>,
+        span: Option<Span>,
+        wanted_labels: &[String],
+    ) -> bool {
         if self.stack.is_empty() {
             return false;
         }
@@ -188,7 +203,10 @@ impl Report {
             identity.in_report.set((self.number, self.processes.len()));
             self.processes.push(identity.clone());
         }
+        let link = span.and_then(|Span { trace_id, span_id }| Some(Link { trace_id: trace_id?, span_id }));
         let row = Row {
+            labels: self.labels(sample.notes, span, wanted_labels),
+            link: link.map_or(LinkIndex::UNSET, |link| self.dictionary.link(link)),
             process: identity.in_report.get().1,
             tid: sample.tid,
             cpu: sample.cpu,
@@ -198,6 +216,32 @@ impl Report {
         self.samples.push((row, sample.time));
         self.stack.clear();
         true
+    }
+
+    fn labels(&mut self, notes: Notes<'_>, span: Option<Span>, wanted: &[String]) -> usize {
+        let without_trace = span.filter(|span| span.trace_id.is_none());
+        let mut set = Vec::from_iter(
+            without_trace.map(|span| self.dictionary.attribute(keys::SPAN_ID, hex::encode(span.span_id))),
+        );
+        for name in wanted {
+            let value_of = |note| {
+                if let Note::Label { key, value } = note {
+                    (key == name.as_bytes()).then_some(value)
+                } else {
+                    None
+                }
+            };
+            if let Some(value) = { notes }.find_map(value_of) {
+                set.push(
+                    self.dictionary.attribute(
+                        &format!("process.context.label.{name}"),
+                        &*String::from_utf8_lossy(value),
+                    ),
+                );
+            }
+        }
+        let next = self.label_sets.len() + 1;
+        if set.is_empty() { 0 } else { *self.label_sets.entry(set).or_insert(next) }
     }
 
     /// `now` is on the monotonic clock. Gives nothing if there was no sample.
@@ -223,12 +267,18 @@ impl Report {
         };
 
         self.samples.sort_unstable();
+        let mut label_sets = vec![Vec::new(); self.label_sets.len() + 1];
+        self.label_sets.into_iter().for_each(|(set, position)| label_sets[position] = set);
         let mut resources = Vec::new();
         for of_process in self.samples.chunk_by(|(a, _), (b, _)| a.process == b.process) {
-            let samples = Arc::new(rows(of_process, to_wall_clock, &mut self.dictionary));
+            let samples = Arc::new(rows(of_process, to_wall_clock, &label_sets, &mut self.dictionary));
             let profiles = vec![Profile { samples, ..template.clone() }];
             resources.push(ResourceProfiles {
-                resource: resource(&self.processes[of_process[0].0.process]),
+                resource: Resource {
+                    attributes: self.processes[of_process[0].0.process].attributes(),
+                    schema_url: SCHEMA_URL.to_owned(),
+                    ..Resource::default()
+                },
                 scopes: vec![ScopeProfiles { scope: scope.clone(), profiles }],
             });
         }
@@ -236,40 +286,34 @@ impl Report {
     }
 }
 
-fn rows(sorted: &[(Row, u64)], to_wall_clock: u64, dictionary: &mut DictionaryBuilder) -> Samples {
+fn rows(
+    sorted: &[(Row, u64)],
+    to_wall_clock: u64,
+    label_sets: &[Vec<AttributeIndex>],
+    dictionary: &mut DictionaryBuilder,
+) -> Samples {
     let (mut samples, mut timestamps) = (Samples::default(), Vec::new());
-    let thread = |row: &Row| (row.tid, row.cpu, row.thread_name);
+    let thread = |row: &Row| (row.tid, row.cpu, row.thread_name, row.labels);
     for of_thread in sorted.chunk_by(|(a, _), (b, _)| thread(a) == thread(b)) {
-        let (tid, cpu, name) = thread(&of_thread[0].0);
+        let (tid, cpu, name, labels) = thread(&of_thread[0].0);
         let name = String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default());
         let mut attributes =
             Vec::from_iter((!name.is_empty()).then(|| dictionary.attribute(keys::THREAD_NAME, &*name)));
         attributes.push(dictionary.attribute(keys::THREAD_ID, i64::from(tid)));
         attributes.push(dictionary.attribute(keys::CPU_NUMBER, i64::from(cpu)));
-        for of_stack in of_thread.chunk_by(|(a, _), (b, _)| a.stack == b.stack) {
+        attributes.extend(&label_sets[labels]);
+        for of_stack in of_thread.chunk_by(|(a, _), (b, _)| a == b) {
             timestamps.clear();
             timestamps.extend(of_stack.iter().map(|(_, time)| time + to_wall_clock));
-            let stack = of_stack[0].0.stack;
+            let Row { stack, link, .. } = of_stack[0].0;
             samples.push(Sample {
                 stack,
+                link,
                 attributes: &attributes,
                 timestamps: &timestamps,
-                ..Sample::default()
+                values: &[],
             });
         }
     }
     samples
-}
-
-fn resource(identity: &Identity) -> Resource {
-    let mut resource = Resource { schema_url: SCHEMA_URL.to_owned(), ..Resource::default() };
-    resource.attributes.set(keys::PROCESS_PID, i64::from(identity.pid));
-    if let Some(path) = &identity.executable_path {
-        resource.attributes.set(keys::EXECUTABLE_PATH, &**path);
-        resource.attributes.set(keys::EXECUTABLE_NAME, base_name(path));
-    }
-    for (name, value) in &identity.environment {
-        resource.attributes.set(&format!("process.environment_variable.{name}"), &**value);
-    }
-    resource
 }

@@ -75,7 +75,7 @@ impl TableCache {
         if self.waiting.get(&executable.id).is_some_and(|needed| *needed > room(pages)) {
             return Rules::NoMemory;
         }
-        let Ok(source) = Source::read(&executable.elf) else { return Rules::Unreadable };
+        let Ok(source) = Source::read(executable) else { return Rules::Unreadable };
         let table = match self.by_content.entry(source.digest()) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(free) => match load(&source, pages, now) {

@@ -1,11 +1,13 @@
 //! Everything that depends on the instruction set: registers, rules and the step from a frame to its caller.
 
 mod cfi;
+mod go;
 mod rule;
 mod stubs;
 mod walk;
 
 pub(crate) use cfi::rule_for_row;
+pub(crate) use go::go_rows;
 pub use rule::{Cfa, PackedRule, ReturnAddress, Rule, Saved};
 pub(crate) use stubs::{ENTRY_STUB_BYTES, entry_stub_len, starts_with_syscall};
 pub use walk::{Cursor, StackMemory, walk};

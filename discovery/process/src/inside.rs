@@ -1,0 +1,52 @@
+//! Reading a running process's memory.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::FileExt;
+
+use crate::Task;
+
+/// It stays tied to the address space that it was opened on, through exec and reuse of the PID.
+pub struct AddressSpace(File);
+
+impl AddressSpace {
+    pub fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.0.read_exact_at(into, address).ok()
+    }
+}
+
+impl Task {
+    pub fn address_space(self) -> Option<AddressSpace> {
+        File::open(self.path("mem")).ok().map(AddressSpace)
+    }
+
+    /// The size of all mappings, in pages. It is a cheap sign that they have changed.
+    pub fn mapped_pages(self) -> Option<u64> {
+        fs::read_to_string(self.path("statm"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
+            .filter(|pages| *pages > 0)
+    }
+
+    /// The start of the first mapping whose name begins with one of `prefixes`.
+    pub fn find_mapping(self, prefixes: &[&[u8]]) -> Option<u64> {
+        let lines = BufReader::with_capacity(16 << 10, File::open(self.path("maps")).ok()?).split(b'\n');
+        lines.map_while(Result::ok).find_map(|line| {
+            let name = line.splitn(6, |byte| *byte == b' ').nth(5)?.trim_ascii_start();
+            prefixes.iter().find(|prefix| name.starts_with(prefix))?;
+            u64::from_str_radix(str::from_utf8(line.split(|byte| *byte == b'-').next()?).ok()?, 16).ok()
+        })
+    }
+
+    /// Whether it is a copy of its parent that has not run a program of its own.
+    pub fn is_plain_fork(self) -> bool {
+        const FLAGS: usize = 6;
+        const FORKED_WITHOUT_EXEC: u64 = 0x40;
+        self.stat()
+            .and_then(|fields| fields.get(FLAGS)?.parse::<u64>().ok())
+            .is_none_or(|flags| flags & FORKED_WITHOUT_EXEC != 0)
+    }
+}

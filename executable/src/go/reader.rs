@@ -1,0 +1,55 @@
+//! Many small reads of a large table, through a few cached blocks.
+
+use std::cell::RefCell;
+
+use crate::{Contents, FileOffset};
+
+const BLOCK_BYTES: u64 = 8 << 10;
+const BLOCKS: usize = 64;
+const MAX_TEXT_BYTES: usize = 16 << 10;
+
+pub(super) struct Reader<'a> {
+    contents: &'a Contents,
+    /// Each block has one place, by its number.
+    blocks: RefCell<[(u64, Vec<u8>); BLOCKS]>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(contents: &'a Contents) -> Self {
+        Self { contents, blocks: RefCell::new(std::array::from_fn(|_| (u64::MAX, Vec::new()))) }
+    }
+
+    #[inline]
+    pub fn byte(&self, offset: u64) -> Option<u8> {
+        let number = offset / BLOCK_BYTES;
+        let block = &mut self.blocks.borrow_mut()[number as usize % BLOCKS];
+        if block.0 != number {
+            *block =
+                (number, self.contents.read_at_most(FileOffset(number * BLOCK_BYTES), BLOCK_BYTES).ok()?);
+        }
+        block.1.get((offset % BLOCK_BYTES) as usize).copied()
+    }
+
+    pub fn u32(&self, offset: u64) -> Option<u32> {
+        (0..4).try_fold(0, |value, place| Some(value | u32::from(self.byte(offset + place)?) << (8 * place)))
+    }
+
+    pub fn varint(&self, offset: &mut u64) -> Option<u32> {
+        let mut value = 0;
+        for shift in [0, 7, 14, 21, 28] {
+            let byte = self.byte(*offset)?;
+            *offset += 1;
+            value |= u32::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(value);
+            }
+        }
+        None
+    }
+
+    pub fn text(&self, offset: u64) -> Option<String> {
+        let bytes: Vec<_> =
+            (offset..).map_while(|at| self.byte(at).filter(|byte| *byte != 0)).take(MAX_TEXT_BYTES).collect();
+        (!bytes.is_empty()).then(|| String::from_utf8_lossy(&bytes).into_owned())
+    }
+}

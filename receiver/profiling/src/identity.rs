@@ -1,0 +1,99 @@
+//! What a report says about a process.
+
+use std::cell::{Cell, RefCell};
+
+use profcol_model::{Attributes, keys};
+
+/// The variables from which an SDK makes its resource.
+pub(crate) const SDK_VARIABLES: [&str; 2] = ["OTEL_RESOURCE_ATTRIBUTES", "OTEL_SERVICE_NAME"];
+const MAX_DECLARED_ATTRIBUTES: usize = 128;
+const MAX_DECLARED_VALUE_BYTES: usize = 4096;
+
+pub(crate) struct Identity {
+    /// What profcol has found out itself, which a process cannot overrule.
+    observed: Attributes,
+    from_environment: Attributes,
+    /// A context that appears or changes counts for the whole report that is being collected.
+    pub from_context: RefCell<Option<Attributes>>,
+    /// The number of the last report that used it, and its position there.
+    pub in_report: Cell<(u64, usize)>,
+}
+
+pub(crate) fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+impl Identity {
+    /// `environment` has the SDK's variables and those that are `exported`.
+    pub fn new(
+        pid: u32,
+        executable_path: Option<&[u8]>,
+        environment: &[(String, String)],
+        exported: &[String],
+    ) -> Self {
+        let mut observed = Attributes::default();
+        observed.set(keys::PROCESS_PID, i64::from(pid));
+        if let Some(path) = executable_path.map(String::from_utf8_lossy) {
+            observed.set(keys::EXECUTABLE_PATH, &*path);
+            observed.set(keys::EXECUTABLE_NAME, base_name(&path));
+        }
+        for (name, value) in environment.iter().filter(|(name, _)| exported.contains(name)) {
+            observed.set(&format!("process.environment_variable.{name}"), &**value);
+        }
+        let [listed, service] = SDK_VARIABLES.map(|wanted| {
+            let value = environment.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.trim());
+            value.filter(|value| (1..64 << 10).contains(&value.len()))
+        });
+        let mut from_environment = listed.and_then(Attributes::from_environment).unwrap_or_default();
+        service.into_iter().for_each(|name| from_environment.set(keys::SERVICE_NAME, name));
+        Self { observed, from_environment, from_context: RefCell::default(), in_report: Cell::default() }
+    }
+
+    pub fn attributes(&self) -> Attributes {
+        let (mut all, context) = (self.observed.clone(), self.from_context.borrow());
+        let declared =
+            context.as_ref().filter(|context| !context.0.is_empty()).unwrap_or(&self.from_environment);
+        let is_fit = |(key, value): &(&str, &profcol_model::Value)| {
+            !key.is_empty()
+                && key.len() + value.heap_bytes() <= MAX_DECLARED_VALUE_BYTES
+                && !key.starts_with("process.executable.")
+        };
+        for (key, value) in declared.iter().filter(is_fit).take(MAX_DECLARED_ATTRIBUTES) {
+            if all.get(key).is_none() {
+                all.set(key, value.clone());
+            }
+        }
+        if all.get(keys::SERVICE_NAME).is_none() {
+            let program = all.get(keys::EXECUTABLE_NAME).map(|name| format!(":{name}")).unwrap_or_default();
+            all.set(keys::SERVICE_NAME, format!("{}{program}", keys::UNKNOWN_SERVICE));
+        }
+        all
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn described(identity: &Identity) -> String {
+        identity.attributes().iter().skip(3).map(|(key, value)| format!("{key}={value} ")).collect()
+    }
+
+    #[test]
+    fn the_context_wins_over_the_environment_and_that_over_the_executable() {
+        let new = |variables: &[(&str, &str)]| {
+            let environment: Vec<_> =
+                variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+            Identity::new(7, Some(b"/bin/app"), &environment, &[])
+        };
+        assert_eq!(described(&new(&[("OTEL_SERVICE_NAME", "")])), "service.name=unknown_service:app ");
+        let identity = new(&[
+            ("OTEL_RESOURCE_ATTRIBUTES", "service.name=a, team=x%20y,process.pid=1"),
+            ("OTEL_SERVICE_NAME", "b"),
+        ]);
+        assert_eq!(described(&identity), "service.name=b team=x y ");
+        assert_eq!(identity.attributes().get("process.pid"), Some(&7.into()));
+        identity.from_context.replace(Attributes::from_environment("service.name=c"));
+        assert_eq!(described(&identity), "service.name=c ");
+    }
+}

@@ -1,0 +1,156 @@
+//! Finds the runtimes and the published context of a process, and keeps up as they appear.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use profcol_executable::{FileId, Store};
+use profcol_model::Attributes;
+use profcol_process::{AddressSpace, CodeKind, Task};
+use profcol_runtime::process_context::{self, Fault, MAPPING_NAMES, ProcessContext};
+use profcol_runtime::{Finding, Hooks, Loaded, Memory, Wanted};
+
+use crate::code::{Code, Opener, Place};
+use crate::regions::Regions;
+
+const FIRST_WAIT: u64 = Duration::from_millis(2).as_nanos() as u64;
+const LONGEST_WAIT: u64 = Duration::from_secs(5).as_nanos() as u64;
+
+struct Inside(Option<AddressSpace>);
+
+impl Memory for Inside {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.0.as_ref()?.read(address, into)
+    }
+}
+
+/// The runtimes in each executable.
+pub(crate) struct Catalog {
+    wanted: Wanted,
+    by_file: HashMap<FileId, Rc<[Finding]>>,
+    /// Libraries that have none. It saves opening them for each process, and is forgotten each minute.
+    plain: foldhash::HashSet<Place>,
+}
+
+impl Catalog {
+    pub fn new(wanted: Wanted) -> Self {
+        Self { wanted, by_file: HashMap::default(), plain: Default::default() }
+    }
+
+    fn findings(&mut self, code: &Code, tasks: &[Task], opener: &mut Opener) -> Option<Rc<[Finding]>> {
+        if code.mapping.kind() != CodeKind::File
+            || (code.image().is_none() && self.plain.contains(&code.place()))
+        {
+            return None;
+        }
+        let was_open = code.image().is_some();
+        let executable = opener.image(code, tasks).ok().map(|image| &image.executable);
+        let examine = |file: &_| Finding::all_in(file, self.wanted).into();
+        let found =
+            executable.map(|file| self.by_file.entry(file.id).or_insert_with(|| examine(file)).clone());
+        let found = found.filter(|found| !found.is_empty());
+        if found.is_none() && !was_open {
+            self.plain.insert(code.place());
+        }
+        found
+    }
+
+    pub fn tidy(&mut self, store: &Store, thorough: bool) {
+        self.by_file.retain(|file, _| store.contains(*file));
+        if thorough {
+            self.plain.clear();
+        }
+    }
+}
+
+/// What is known of one process. The kernel reports new code, but not a new context, so that is polled.
+#[derive(Default)]
+pub(crate) struct Runtimes {
+    /// What its executables offer, and whether all of that has been resolved.
+    offered: Hooks,
+    is_resolved: bool,
+    is_plain_fork: Option<bool>,
+    /// The context's address, and the time of the version that was read.
+    context: Option<(u64, u64)>,
+    has_known_records: Option<bool>,
+    mapped_pages: Option<u64>,
+    next_look: u64,
+    wait: u64,
+}
+
+impl Runtimes {
+    pub fn note_new_code(&mut self) {
+        (self.is_resolved, self.next_look, self.wait) = (false, 0, 0);
+    }
+
+    pub fn has_new_code(&self) -> bool {
+        self.wait == 0
+    }
+
+    pub fn is_due(&self, time: u64) -> bool {
+        time >= self.next_look
+    }
+
+    /// A fork starts with a copy of its parent's record, which is wrong until it publishes for itself.
+    pub fn hooks(&self) -> Hooks {
+        let is_trusted =
+            self.has_known_records.unwrap_or(self.context.is_none() && self.is_plain_fork == Some(false));
+        if is_trusted { self.offered } else { self.offered.without_thread_context() }
+    }
+
+    /// Gives the context's resource if there is a new one.
+    pub fn look(
+        &mut self,
+        regions: &Regions,
+        tasks: &[Task],
+        catalog: &mut Catalog,
+        opener: &mut Opener,
+        now: u64,
+    ) -> Option<Result<Attributes, Fault>> {
+        self.wait = (self.wait * 2).clamp(FIRST_WAIT, LONGEST_WAIT);
+        self.next_look = now + self.wait;
+        let memory =
+            std::cell::LazyCell::new(|| Inside(tasks.iter().rev().find_map(|task| task.address_space())));
+        if !self.is_resolved {
+            let uses_musl = regions
+                .all()
+                .iter()
+                .any(|region| region.code.mapping.path.windows(8).any(|part| part == b"ld-musl-"));
+            (self.offered, self.is_resolved) = (Hooks::default(), true);
+            for code in regions.all().iter().map(|region| &region.code) {
+                for finding in catalog.findings(code, tasks, opener).as_deref().unwrap_or_default() {
+                    let loaded = Loaded { bias: code.bias(), memory: &*memory, uses_musl };
+                    self.is_resolved &= finding.attach(&loaded, &mut self.offered).is_some();
+                }
+            }
+        }
+        let publishes = self.offered.reads_thread_context();
+        if publishes {
+            self.is_plain_fork.get_or_insert_with(|| tasks[0].is_plain_fork());
+        }
+        // Most processes are gone before they could publish anything.
+        if self.context.is_none() && (publishes || self.wait > 16 * FIRST_WAIT) {
+            let pages = tasks.iter().find_map(|task| task.mapped_pages());
+            if std::mem::replace(&mut self.mapped_pages, pages) != pages {
+                self.context = tasks
+                    .iter()
+                    .find_map(|task| task.find_mapping(&MAPPING_NAMES))
+                    .map(|header| (header, u64::MAX));
+            }
+        }
+        let (header, read_version) = self.context?;
+        let version = process_context::published_at(&*memory, header);
+        if version == Some(read_version) {
+            return None;
+        }
+        let read = ProcessContext::read(&*memory, header);
+        self.context =
+            version.map(|version| (header, if read == Err(Fault::NotReady) { u64::MAX } else { version }));
+        if read != Err(Fault::NotReady) && version.is_some() {
+            self.has_known_records = Some(read.as_ref().is_ok_and(ProcessContext::has_known_records));
+        }
+        Some(read.map(|context| {
+            profcol_pipeline::attributes_from_proto(&context.resource.unwrap_or_default().attributes)
+        }))
+    }
+}
