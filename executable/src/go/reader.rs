@@ -5,6 +5,8 @@ use std::cell::RefCell;
 use crate::{Contents, FileOffset};
 
 const BLOCK_BYTES: u64 = 8 << 10;
+/// So that no number lies across two blocks.
+const OVERLAP: u64 = 3;
 const BLOCKS: usize = 64;
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
@@ -19,19 +21,27 @@ impl<'a> Reader<'a> {
         Self { contents, blocks: RefCell::new(std::array::from_fn(|_| (u64::MAX, Vec::new()))) }
     }
 
+    /// Gives `read` the rest of the block from `offset`.
     #[inline]
-    pub fn byte(&self, offset: u64) -> Option<u8> {
+    fn with<T>(&self, offset: u64, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         let number = offset / BLOCK_BYTES;
         let block = &mut self.blocks.borrow_mut()[number as usize % BLOCKS];
         if block.0 != number {
-            *block =
-                (number, self.contents.read_at_most(FileOffset(number * BLOCK_BYTES), BLOCK_BYTES).ok()?);
+            *block = (
+                number,
+                self.contents.read_at_most(FileOffset(number * BLOCK_BYTES), BLOCK_BYTES + OVERLAP).ok()?,
+            );
         }
-        block.1.get((offset % BLOCK_BYTES) as usize).copied()
+        read(block.1.get((offset % BLOCK_BYTES) as usize..)?)
+    }
+
+    #[inline]
+    pub fn byte(&self, offset: u64) -> Option<u8> {
+        self.with(offset, |bytes| bytes.first().copied())
     }
 
     pub fn u32(&self, offset: u64) -> Option<u32> {
-        (0..4).try_fold(0, |value, place| Some(value | u32::from(self.byte(offset + place)?) << (8 * place)))
+        self.with(offset, |bytes| bytes.first_chunk().copied().map(u32::from_le_bytes))
     }
 
     pub fn varint(&self, offset: &mut u64) -> Option<u32> {

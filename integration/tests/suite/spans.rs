@@ -213,7 +213,7 @@ service: {pipelines: {profiles: {receivers: [profiling], processors: [symbolize]
         sample.attributes.get("process.context.label.tenant").is_some_and(|value| value == "blue")
     };
     recording
-        .only(|sample| sample.has("main.spin"))
+        .only(|sample| sample.has("main.inA"))
         .assert_share(0.99, |sample| is_labelled(sample) && sample.chain().starts_with("runtime.goexit;"));
     assert!(!case.read("received").contains("secret"));
 }

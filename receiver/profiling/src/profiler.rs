@@ -204,40 +204,25 @@ impl State {
 
     fn handle(&mut self, sample: &Sample<'_>) {
         self.replay_until(sample.time);
-        let Self { setup, bpf, sideband, processes, opener, catalog, tables, report, frames, .. } = self;
-        let (pid, process) = (sample.pid, processes.get(sample.pid));
-        if setup.options.follow == Follow::Descendants
+        let (pid, process) = (sample.pid, self.processes.get(sample.pid));
+        if self.setup.options.follow == Follow::Descendants
             && !*process.is_descendant.get_or_insert_with(|| descends_from_us(pid))
         {
-            return process.exclude(pid, sample.incarnation, bpf);
+            return process.exclude(pid, sample.incarnation, &mut self.bpf);
         }
-        // During an exec a task has no user stack, and the kernel has not counted the exec yet.
-        if sample.end != End::Outermost || !sample.user_frames.is_empty() {
-            process.confirm(pid, sample.incarnation, bpf);
-        }
-
         let tasks = [Task(pid), Task(sample.tid)];
         let tasks = &tasks[..if sample.tid == pid { 1 } else { 2 }];
-        let counters = &setup.counters;
-        let end = Walker { sample, tasks, process, sideband, opener, tables, bpf, counters }.stack(frames);
-        let identity = process.identity(pid, tasks, sideband, &setup.config.include_env_vars);
-        if process.runtimes.is_due(sample.time) && !frames.is_empty() {
-            if process.runtimes.has_new_code() {
-                self.watchful_until = sample.time + WATCHFUL_TIME;
-            }
-            let before = process.runtimes.hooks();
-            let context = process.runtimes.look(&process.regions, tasks, catalog, opener, monotonic_nanos());
-            process.is_outdated_in_bpf |= process.runtimes.hooks() != before;
-            // What was read is the present, which may be another program by now.
-            match context.filter(|_| {
-                sideband.read();
-                !is_replaced(pid, sideband)
-            }) {
-                Some(Ok(resource)) => drop(identity.from_context.replace(Some(resource))),
-                Some(Err(fault)) => counters.context_faults[fault as usize].add(1),
-                None => {}
+        // During an exec a task has no user stack, and the kernel has not counted the exec yet.
+        if sample.end != End::Outermost || !sample.user_frames.is_empty() {
+            process.confirm(pid, sample.incarnation, &mut self.bpf);
+            if process.runtimes.is_due(sample.time) {
+                self.look_for_runtimes(sample, tasks);
             }
         }
+
+        let Self { setup, bpf, sideband, processes, opener, tables, report, frames, .. } = self;
+        let (process, counters) = (processes.get(pid), &setup.counters);
+        let end = Walker { sample, tasks, process, sideband, opener, tables, bpf, counters }.stack(frames);
         if process.is_outdated_in_bpf || (sample.end == End::NotLoaded && !process.is_published()) {
             self.last_number += 1;
             process.publish(pid, self.last_number, bpf);
@@ -253,11 +238,41 @@ impl State {
             .inspect_err(|fault| counters.span_faults[*fault as usize].add(1))
             .unwrap_or(None);
         counters.linked.add(usize::from(span.is_some()));
+        let identity = process.identity(pid, tasks, sideband, &setup.config.include_env_vars);
         if !report.end_sample(sample, identity, span, &setup.config.include_labels) {
             counters.lost_without_frames.add(1);
         }
         if report.is_full() {
             self.send_report(sample.time);
+        }
+    }
+
+    /// It comes before the walk, which may have tables to compile, so that BPF learns of spans sooner.
+    fn look_for_runtimes(&mut self, sample: &Sample<'_>, tasks: &[Task]) {
+        let Self { setup, bpf, sideband, processes, opener, catalog, .. } = self;
+        let (pid, process) = (sample.pid, processes.get(sample.pid));
+        if process.regions.len() == 0 {
+            process.read_maps(pid, tasks, sideband, sample.time);
+        }
+        if process.runtimes.has_new_code() {
+            self.watchful_until = sample.time + WATCHFUL_TIME;
+        }
+        let before = process.runtimes.hooks();
+        let context = process.runtimes.look(&process.regions, tasks, catalog, opener, monotonic_nanos());
+        if process.runtimes.hooks() != before {
+            self.last_number += 1;
+            process.publish(pid, self.last_number, bpf);
+        }
+        let Some(context) = context else { return };
+        // What was read is the present, which may be another program by now.
+        sideband.read();
+        match context {
+            _ if is_replaced(pid, sideband) => {}
+            Ok(resource) => {
+                let identity = process.identity(pid, tasks, sideband, &setup.config.include_env_vars);
+                identity.from_context.replace(Some(resource));
+            }
+            Err(fault) => setup.counters.context_faults[fault as usize].add(1),
         }
     }
 

@@ -112,10 +112,13 @@ impl Runtimes {
         let memory =
             std::cell::LazyCell::new(|| Inside(tasks.iter().rev().find_map(|task| task.address_space())));
         if !self.is_resolved {
-            let uses_musl = regions
-                .all()
-                .iter()
-                .any(|region| region.code.mapping.path.windows(8).any(|part| part == b"ld-musl-"));
+            // musl's loader has many names, and glibc's has two.
+            let is_glibc = |path: &[u8]| {
+                [&b"/ld-linux"[..], b"/ld-2."]
+                    .iter()
+                    .any(|name| path.windows(name.len()).any(|part| part == *name))
+            };
+            let uses_musl = !regions.all().iter().any(|region| is_glibc(&region.code.mapping.path));
             (self.offered, self.is_resolved) = (Hooks::default(), true);
             for code in regions.all().iter().map(|region| &region.code) {
                 for finding in catalog.findings(code, tasks, opener).as_deref().unwrap_or_default() {
