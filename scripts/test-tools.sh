@@ -4,9 +4,21 @@
 TOOLS=$TARGET/integration
 PATH=$TOOLS/venv/bin:$PATH:/usr/sbin:$TOOLS/rust/bin
 
+# usage: from_conda_forge DIRECTORY PACKAGE...
+from_conda_forge() {
+    local directory=$TOOLS/$1
+    shift
+    [ -d "$directory" ] && return
+    if command -v micromamba >/dev/null; then
+        micromamba create -q -y -p "$directory" -c conda-forge "$@"
+    else
+        echo "Without micromamba, the tests that need $* are skipped." >&2
+    fi
+}
+
 install_test_tools() {
     install_missing build-essential clang clang-format clang-tidy shellcheck python3 python3-venv python3-dev openssl curl \
-        qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools
+        qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools runc buildah
     command -v go >/dev/null || install_missing golang-go
     if ! bpftool version >/dev/null 2>&1; then
         if grep -qi ubuntu /etc/os-release; then
@@ -17,8 +29,9 @@ install_test_tools() {
     fi
     if ! cargo clippy --version >/dev/null 2>&1 || ! cargo fmt --version >/dev/null 2>&1; then
         rustup component add clippy rustfmt ||
-            micromamba create -q -y -p "$TOOLS/rust" -c conda-forge "rust=$(rustc --version | cut -d' ' -f2)"
+            from_conda_forge rust "rust=$(rustc --version | cut -d' ' -f2)"
     fi
+    from_conda_forge kubernetes kubernetes-server kubernetes-client etcd
     [ -d "$TOOLS/venv" ] || /usr/bin/python3 -m venv "$TOOLS/venv"
     pip install -q -r integration/requirements.txt ./sdk/python
 }

@@ -11,6 +11,7 @@ pub fn components() -> Registry {
         .processor(profcol_attributes_processor::ResourceFactory)
         .processor(profcol_batch_processor::BatchFactory)
         .processor(profcol_frames_processor::FramesFactory)
+        .processor(profcol_k8s_attributes::K8sAttributesFactory)
         .processor(profcol_memory_limiter::MemoryLimiterFactory)
         .processor(profcol_ottl::FilterFactory)
         .processor(profcol_ottl::TransformFactory)

@@ -66,6 +66,7 @@ struct pid {
     struct upid numbers[1];
 };
 struct mm_struct {
+    unsigned long exec_vm;
     unsigned long end_code;
     unsigned long start_stack;
 };

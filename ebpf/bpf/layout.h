@@ -89,6 +89,8 @@ struct process {
     u32 exec_id;
     // Generation 0 marks a process that is not profiled, and has no root.
     u32 root;
+    // As last seen. A change means new code, which may bring a runtime.
+    u64 code_pages;
     struct hooks hooks;
 };
 
@@ -106,7 +108,7 @@ struct sample_header {
     u64 start_time;
     u64 generation;
     u32 exec_id;
-    u32 unused;
+    u32 code_pages;
     char comm[16];
 };
 

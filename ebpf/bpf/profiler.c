@@ -39,8 +39,8 @@ INLINE int unwind(u32 slot, struct walk *walk) {
     return end;
 }
 
-// User space reads on a timer. It is woken early only to load a table or to make room.
-INLINE void send_sample(struct walk *walk, int end) {
+// User space reads on a timer. It is woken early only to learn of new code or to make room.
+INLINE void send_sample(struct walk *walk, int end, bool has_new_code) {
     struct shared *state = shared_state();
     u64 count = walk->frame_count;
     if (!state || count > MAX_WORDS)
@@ -48,7 +48,7 @@ INLINE void send_sample(struct walk *walk, int end) {
     walk->sample.end = end;
     u64 flags = RING_NO_WAKEUP;
     bool urgent = end == END_NOT_LOADED || ring_query(&records, RING_UNREAD_BYTES) > settings.ring_bytes / 4;
-    if (urgent && walk->sample.time - state->last_wakeup > WAKEUP_INTERVAL_NS) {
+    if (has_new_code || (urgent && walk->sample.time - state->last_wakeup > WAKEUP_INTERVAL_NS)) {
         state->last_wakeup = walk->sample.time;
         flags = RING_FORCE_WAKEUP;
     }
@@ -79,12 +79,16 @@ int on_tick(struct registers *interrupted) {
         HAS_TYPED_TASK ? read_task(walk, current_typed_task(), 1) : read_task(walk, current_task(), 0);
     sample->generation = 0;
     key = pid;
-    const struct process *process = map_lookup(&processes, &key);
+    bool has_new_code = 0;
+    struct process *process = map_lookup(&processes, &key);
     if (process && process->start_time == sample->start_time && process->exec_id == sample->exec_id) {
         if (!process->generation)
             return 0;
         sample->generation = process->generation;
         walk->root = process->root;
+        has_new_code = process->code_pages != sample->code_pages;
+        if (has_new_code)
+ process->code_pages = sample->code_pages;
         walk->hooks = process->hooks;
         walk->thread_pointer = HAS_TYPED_TASK ? current_typed_task()->thread.fsbase : PROBE(current_task(), thread.fsbase);
     } else {
@@ -115,6 +119,6 @@ int on_tick(struct registers *interrupted) {
     sample->user_frames = walk->frame_count - sample->kernel_frames;
     if (has_user_stack)
         add_notes(slot, walk);
-    send_sample(walk, end);
+    send_sample(walk, end, has_new_code);
     return 0;
 }

@@ -58,6 +58,7 @@ INLINE bool read_task(struct walk *walk, struct task_struct *task, bool typed) {
     struct mm_struct *mm = FIELD(typed, task, mm);
     walk->sample.start_time = FIELD(typed, leader, start_time);
     walk->sample.exec_id = FIELD(typed, task, self_exec_id);
+    walk->sample.code_pages = mm ? FIELD(typed, mm, exec_vm) : 0;
     return mm && FIELD(typed, mm, end_code);
 }
 

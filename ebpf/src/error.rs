@@ -9,10 +9,15 @@ pub enum Error {
     MissingCapabilities(String),
     #[error(
         "the kernel refused to {action} ({cause}) although the capabilities are there. A seccomp profile, a \
-         user namespace, kernel lockdown or kernel.perf_event_paranoid above 2 can do that: allow the `bpf` \
+         user namespace, kernel lockdown or, on Linux 5.10, a low limit of locked memory can do that: allow the `bpf` \
          and `perf_event_open` system calls, or add CAP_SYS_ADMIN"
     )]
     Refused { action: &'static str, cause: io::Error },
+    #[error(
+        "kernel.perf_event_paranoid is {0}, at which only CAP_SYS_ADMIN may open perf events. Run \
+         `sysctl kernel.perf_event_paranoid=2` on the host, or add CAP_SYS_ADMIN"
+    )]
+    Paranoid(u8),
     #[error(
         "the kernel has no BTF ({0}: /sys/kernel/btf/vmlinux). Use a kernel built with \
          CONFIG_DEBUG_INFO_BTF=y, and have /sys mounted"
@@ -43,6 +48,16 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn opening_events(error: impl std::error::Error + 'static) -> Self {
+        let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
+        match (Self::during("open a perf event")(error), level) {
+            (Self::Refused { .. }, Some(level @ 3..)) => Self::Paranoid(level),
+            (other, _) => other,
+        }
+    }
+
     /// Wraps a failure, telling a refusal from a fault.
     pub(crate) fn during<E: std::error::Error + 'static>(action: &'static str) -> impl Fn(E) -> Self {
         move |error| {

@@ -21,6 +21,27 @@ pub(crate) fn check_capabilities() -> Result<(), Error> {
     Err(Error::MissingCapabilities(missing.join(" and ")))
 }
 
+/// What goes missing for lack of each capability that profiling can do without.
+pub fn missing_optional_capabilities() -> Vec<&'static str> {
+    let held = rustix::thread::capabilities(None).map_or(CapabilitySet::all(), |sets| sets.effective);
+    let optional = [
+        (
+            CapabilitySet::SYS_PTRACE,
+            "without CAP_SYS_PTRACE, stacks of other users' processes are cut and unnamed",
+        ),
+        (
+            CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE,
+            "without CAP_DAC_READ_SEARCH, other users' private files, service names and spans are not read",
+        ),
+        (
+            CapabilitySet::CHECKPOINT_RESTORE | CapabilitySet::SYS_ADMIN,
+            "without CAP_CHECKPOINT_RESTORE, stacks end at libraries that were deleted or replaced",
+        ),
+        (CapabilitySet::SYSLOG, "without CAP_SYSLOG, kernel frames may have no names"),
+    ];
+    optional.into_iter().filter(|(any, _)| !held.intersects(*any)).map(|(_, loss)| loss).collect()
+}
+
 pub(crate) fn check_running_kernel() -> Result<(), Error> {
     let names = rustix::system::uname();
     let signature = fs::read_to_string("/proc/version_signature").unwrap_or_default();

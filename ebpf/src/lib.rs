@@ -9,7 +9,7 @@ mod slabs;
 mod sys;
 
 pub use error::Error;
-pub use host::{online_cpus, parse_cpu_list};
+pub use host::{missing_optional_capabilities, online_cpus, parse_cpu_list};
 pub use records::{Incarnation, Sample, Snapshot};
 pub use sampler::{Ring, Sampler, Settings, Tables};
 pub use sideband::{Change, Event, Mapped, Sideband};

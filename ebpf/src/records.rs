@@ -23,7 +23,7 @@ struct SampleHeader {
     start_time: u64,
     generation: u64,
     exec_id: u32,
-    unused: u32,
+    code_pages: u32,
     comm: [u8; 16],
 }
 
@@ -58,6 +58,8 @@ pub struct Sample<'a> {
     pub incarnation: Incarnation,
     /// Of the mapping list that BPF walked with, or 0 if it had none.
     pub generation: u64,
+    /// How much code the process has mapped.
+    pub code_pages: u32,
     pub thread_name: &'a [u8; 16],
     /// Leaf first. All but the first are return addresses.
     pub kernel_frames: &'a [u64],
@@ -82,6 +84,7 @@ impl<'a> Sample<'a> {
             time: header.time,
             incarnation: Incarnation { start_time: header.start_time, exec_id: header.exec_id },
             generation: header.generation,
+            code_pages: header.code_pages,
             thread_name: &header.comm,
             kernel_frames,
             user_frames,

@@ -26,7 +26,7 @@ const MIB: u64 = 1 << 20;
 /// The size of `struct walk`, rounded up.
 const BYTES_PER_CPU: u64 = 46 << 10;
 /// A preallocated hash entry, with the kernel's own fields and its bucket.
-const BYTES_PER_PROCESS: u64 = 128;
+const BYTES_PER_PROCESS: u64 = 136;
 const MIN_TABLE_BYTES: u64 = 2 * MIB;
 
 #[derive(Clone, Debug)]
@@ -70,6 +70,7 @@ struct ProcessEntry {
     generation: u64,
     exec_id: u32,
     root: u32,
+    code_pages: u64,
     hooks: Hooks,
 }
 
@@ -184,7 +185,7 @@ impl Sampler {
                 let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
                 let scope = PerfEventScope::AllProcessesOneCpu { cpu };
                 let link = program.attach(clock, scope, SamplePolicy::Period(self.period_nanos), false);
-                self.links.push((cpu, link.map_err(Error::during("open a clock event"))?));
+                self.links.push((cpu, link.map_err(Error::opening_events)?));
             }
         }
         Ok(())
@@ -209,17 +210,29 @@ impl Tables {
         incarnation: Incarnation,
         generation: u64,
         root: PageId,
+        code_pages: u32,
         hooks: Hooks,
     ) -> bool {
         let Incarnation { start_time, exec_id } = incarnation;
         self.processes
-            .insert(pid, Plain(ProcessEntry { start_time, generation, exec_id, root: root.0, hooks }), 0)
+            .insert(
+                pid,
+                Plain(ProcessEntry {
+                    start_time,
+                    generation,
+                    exec_id,
+                    root: root.0,
+                    code_pages: code_pages.into(),
+                    hooks,
+                }),
+                0,
+            )
             .is_ok()
     }
 
     /// Makes BPF drop the process's samples.
     pub fn exclude(&mut self, pid: u32, incarnation: Incarnation) -> bool {
-        self.publish(pid, incarnation, 0, PageId(0), Hooks::default())
+        self.publish(pid, incarnation, 0, PageId(0), 0, Hooks::default())
     }
 
     pub fn withdraw(&mut self, pid: u32) {

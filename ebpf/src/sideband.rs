@@ -81,7 +81,7 @@ impl Sideband {
         for &cpu in cpus {
             if self.buffers.iter().all(|(open, _)| *open != cpu) {
                 let buffer = PerfBuffer::open(attributes, cpu, self.buffer_bytes);
-                self.buffers.push((cpu, buffer.map_err(Error::during("open a perf event"))?));
+                self.buffers.push((cpu, buffer.map_err(Error::opening_events)?));
                 if !first_call {
                     self.queue.push_back(Event { time: monotonic_nanos(), pid: 0, change: Change::Lost });
                 }

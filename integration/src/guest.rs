@@ -107,8 +107,9 @@ fn gather(path: &Path, paths: &mut BTreeSet<PathBuf>) {
     let mut magic = [0; 4];
     if File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"\x7fELF" {
         let listing = Command::new("ldd").arg(path).output().expect("ldd is installed").stdout;
-        for library in
-            String::from_utf8_lossy(&listing).split_whitespace().filter(|word| word.starts_with('/'))
+        for library in String::from_utf8_lossy(&listing)
+            .split_whitespace()
+            .filter(|word| word.starts_with('/') && Path::new(word).exists())
         {
             // `dir/../lib` needs `dir` too, and sorts before the real `lib`.
             let real = Path::new(library)

@@ -40,6 +40,12 @@ pub fn python() -> PathBuf {
     if path.exists() { path } else { skip("scripts/test makes the Python environment") }
 }
 
+/// The directory with `kube-apiserver`, `kubectl` and `etcd`.
+pub fn kubernetes() -> PathBuf {
+    let path = cache().join("kubernetes/bin");
+    if path.join("kube-apiserver").exists() { path } else { skip("scripts/test installs Kubernetes") }
+}
+
 /// A public test file, which is kept beside the checkout.
 pub fn shared_file(name: &str) -> PathBuf {
     let path = workspace().join("../shared").join(name);

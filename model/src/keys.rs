@@ -3,6 +3,9 @@
 pub const PROCESS_PID: &str = "process.pid";
 pub const EXECUTABLE_PATH: &str = "process.executable.path";
 pub const EXECUTABLE_NAME: &str = "process.executable.name";
+pub const CONTAINER_ID: &str = "container.id";
+pub const POD_UID: &str = "k8s.pod.uid";
+pub const SYSTEMD_UNIT: &str = "systemd.unit.name";
 pub const SERVICE_NAME: &str = "service.name";
 /// How a service's name starts if it has none of its own.
 pub const UNKNOWN_SERVICE: &str = "unknown_service";

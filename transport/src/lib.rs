@@ -29,3 +29,13 @@ fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 fn limit(duration: std::time::Duration) -> Option<std::time::Duration> {
     (!duration.is_zero()).then_some(duration)
 }
+
+/// An image from `scratch` may have no hosts file, and `localhost` has to work there too.
+async fn resolve(host_and_port: &str) -> std::io::Result<Vec<std::net::SocketAddr>> {
+    let on_loopback =
+        || Some(vec![([127, 0, 0, 1], host_and_port.strip_prefix("localhost:")?.parse().ok()?).into()]);
+    tokio::net::lookup_host(host_and_port)
+        .await
+        .map(Iterator::collect)
+        .or_else(|error| on_loopback().ok_or(error))
+}

@@ -1,5 +1,6 @@
 //! What `/proc` says about a process. Any process can end at any moment, so answers are optional.
 
+mod cgroup;
 mod inside;
 mod maps;
 mod memory;
@@ -10,6 +11,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 
+pub use cgroup::Cgroup;
 pub use inside::AddressSpace;
 pub use maps::{CodeKind, CodeMapping};
 pub use memory::{Memory, memory_limit, own_memory};

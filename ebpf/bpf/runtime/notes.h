@@ -7,7 +7,11 @@
 INLINE u64 *begin_note(struct walk *walk, const u64 most_bytes) {
     u64 count = walk->frame_count;
     OPAQUE(count);
-    return count < MAX_WORDS - 1 - most_bytes / 8 ? &walk->frames[count + 1] : 0;
+    if (count >= MAX_WORDS - 1 - most_bytes / 8)
+        return 0;
+    // Or the compiler works out the address before the check.
+    OPAQUE(count);
+    return &walk->frames[count + 1];
 }
 
 INLINE void end_note(struct walk *walk, u64 *note, u64 kind, u64 detail, u64 bytes) {

@@ -3,8 +3,10 @@
 mod chains;
 mod commands;
 mod correlation;
+mod deployment;
 mod export;
 mod interop;
+mod kubernetes;
 mod manual;
 mod pipelines;
 mod pprof;
@@ -18,7 +20,9 @@ fn main() -> std::process::ExitCode {
         chains::add,
         commands::add,
         correlation::add,
+        deployment::add,
         export::add,
+        kubernetes::add,
         spans::add,
         interop::add,
         manual::add,

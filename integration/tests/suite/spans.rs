@@ -227,13 +227,16 @@ fn rust_on_tokio(case: &Case) {
 }
 
 fn libdd(case: &Case) {
+    static BUILDING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let turn = BUILDING.lock();
     let target = tools::cache().join("plugin");
     case.shell(&format!(
         r#"{BUILD_WORK}
-        cargo rustc --quiet --locked --manifest-path "$FIXTURES/spans/libdd/Cargo.toml" --target-dir {target:?} -- -L "$PWD" -o "$PWD/built" \
-            -C link-arg=-Wl,--export-dynamic-symbol=otel_thread_ctx_v1,-rpath,"$PWD" -C strip=symbols 2>&1
-        mv "$(find . -name 'built*' -executable)" alternate"#
+        cargo rustc --quiet --locked --manifest-path "$FIXTURES/spans/libdd/Cargo.toml" --target-dir {target:?} --example alternate \
+            -- -L "$PWD" -C link-arg=-Wl,--export-dynamic-symbol=otel_thread_ctx_v1,-rpath,"$PWD" -C strip=symbols 2>&1
+        cp {target:?}/debug/examples/alternate ."#
     ));
+    drop(turn);
     let recording = record(case, "./alternate");
     assert_links(case, &recording, 0.99);
     assert_eq!(services(&recording), ["own"].into());

@@ -7,6 +7,8 @@ use profcol_pipeline::{Context, Invalid};
 use profcol_runtime::Wanted;
 use serde::{Deserialize, Serialize};
 
+use crate::targets::TargetKeys;
+
 /// The kernel's clock events tick no faster than this in practice, and the host would feel it.
 const MAX_SAMPLES_PER_SECOND: u32 = 10_000;
 
@@ -28,6 +30,7 @@ pub struct Config {
     pub(crate) obi_process_ctx: bool,
     pub(crate) bpf_fs_root: PathBuf,
     pub(crate) include_labels: Vec<String>,
+    pub(crate) targets: TargetKeys,
     thread_context: bool,
     pin_cpu_ids: String,
     pid_namespace_translation: bool,
@@ -115,6 +118,7 @@ impl Default for Config {
             obi_process_ctx: false,
             include_labels: Vec::new(),
             thread_context: true,
+            targets: TargetKeys::default(),
             probes: Unsupported,
         }
     }

@@ -9,6 +9,7 @@ pub const CROSS_CHECKS_DIFFERED: &str = "profcol_profiler_cross_checks_differed"
 
 #[derive(Clone)]
 pub(crate) struct Counters {
+    pub running: Meter,
     pub taken: Meter,
     pub finished_in_user_space: Meter,
     pub lost_in_ring: Meter,
@@ -34,6 +35,7 @@ impl Counters {
             Some((end, context.counter("profcol_profiler_samples_incomplete", &[("reason", end.reason()?)])))
         };
         Self {
+            running: context.gauge("profcol_profiler_running", &[]),
             taken: counter(SAMPLES_TAKEN),
             finished_in_user_space: counter("profcol_profiler_samples_finished_in_user_space"),
             lost_in_ring: context.counter(SAMPLES_LOST, &[("reason", "ring full")]),

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use profcol_model::{Attributes, keys};
+use profcol_process::Cgroup;
 
 /// The variables from which an SDK makes its resource.
 pub(crate) const SDK_VARIABLES: [&str; 2] = ["OTEL_RESOURCE_ATTRIBUTES", "OTEL_SERVICE_NAME"];
@@ -13,6 +14,7 @@ pub(crate) struct Identity {
     /// What profcol has found out itself, which a process cannot overrule.
     observed: Attributes,
     from_environment: Attributes,
+    pub cgroup: Option<Cgroup>,
     /// A context that appears or changes counts for the whole report that is being collected.
     pub from_context: RefCell<Option<Attributes>>,
     /// The number of the last report that used it, and its position there.
@@ -28,6 +30,7 @@ impl Identity {
     pub fn new(
         pid: u32,
         executable_path: Option<&[u8]>,
+        cgroup: Option<Cgroup>,
         environment: &[(String, String)],
         exported: &[String],
     ) -> Self {
@@ -36,6 +39,17 @@ impl Identity {
         if let Some(path) = executable_path.map(String::from_utf8_lossy) {
             observed.set(keys::EXECUTABLE_PATH, &*path);
             observed.set(keys::EXECUTABLE_NAME, base_name(&path));
+        }
+        if let Some(Cgroup { container_id, pod_uid, systemd_unit, .. }) = &cgroup {
+            let found = [
+                (keys::CONTAINER_ID, container_id),
+                (keys::POD_UID, pod_uid),
+                (keys::SYSTEMD_UNIT, systemd_unit),
+            ];
+            found
+                .into_iter()
+                .filter_map(|(key, value)| Some((key, value.as_deref()?)))
+                .for_each(|(key, value)| observed.set(key, value));
         }
         for (name, value) in environment.iter().filter(|(name, _)| exported.contains(name)) {
             observed.set(&format!("process.environment_variable.{name}"), &**value);
@@ -46,7 +60,13 @@ impl Identity {
         });
         let mut from_environment = listed.and_then(Attributes::from_environment).unwrap_or_default();
         service.into_iter().for_each(|name| from_environment.set(keys::SERVICE_NAME, name));
-        Self { observed, from_environment, from_context: RefCell::default(), in_report: Cell::default() }
+        Self {
+            observed,
+            from_environment,
+            cgroup,
+            from_context: RefCell::default(),
+            in_report: Cell::default(),
+        }
     }
 
     pub fn attributes(&self) -> Attributes {
@@ -84,7 +104,7 @@ mod tests {
         let new = |variables: &[(&str, &str)]| {
             let environment: Vec<_> =
                 variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-            Identity::new(7, Some(b"/bin/app"), &environment, &[])
+            Identity::new(7, Some(b"/bin/app"), None, &environment, &[])
         };
         assert_eq!(described(&new(&[("OTEL_SERVICE_NAME", "")])), "service.name=unknown_service:app ");
         let identity = new(&[

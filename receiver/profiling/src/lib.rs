@@ -11,7 +11,9 @@ mod regions;
 mod report;
 mod runtimes;
 mod stacks;
+mod state;
 mod tables;
+mod targets;
 
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
@@ -29,6 +31,7 @@ use crate::config::{Config, ErrorMode};
 use crate::counters::Counters;
 use crate::handover::Handover;
 use crate::profiler::Profiler;
+use crate::targets::Targets;
 
 /// Which of the PID namespace's processes are sampled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +72,7 @@ impl ReceiverFactory for ProfilingFactory {
         let setup = Setup {
             config: config.clone(),
             options: *self,
+            targets: Targets::new(&config.targets, context)?,
             store: context.shared(""),
             counters: Counters::new(context),
             handover: Handover::new(next.clone(), context),
@@ -81,6 +85,7 @@ impl ReceiverFactory for ProfilingFactory {
 struct Setup {
     config: Config,
     options: ProfilingFactory,
+    targets: Targets,
     store: Arc<Store>,
     counters: Counters,
     handover: Handover,
@@ -94,6 +99,7 @@ struct Receiver {
 impl Receiver {
     /// The profiler has a thread of its own, because it reads files and compiles tables.
     async fn spawn(&self) -> Result<(), StartError> {
+        self.setup.targets.start().await;
         let stop = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
         let (setup, stop_in_thread, runtime) =
             (self.setup.clone(), stop.try_clone()?, tokio::runtime::Handle::current());
@@ -106,6 +112,7 @@ impl Receiver {
             }
         })?;
         started.await??;
+        self.setup.counters.running.set(1);
         *lock(&self.running) = Some((stop, thread));
         Ok(())
     }
@@ -128,6 +135,7 @@ impl Component for Receiver {
         if rustix::io::write(stop, &1u64.to_ne_bytes()).is_ok() {
             let _ = tokio::task::spawn_blocking(move || thread.join()).await;
         }
+        self.setup.counters.running.set(0);
         self.setup.handover.finish().await;
     }
 }

@@ -13,6 +13,7 @@ use crate::identity::{Identity, SDK_VARIABLES};
 use crate::regions::Regions;
 use crate::runtimes::Runtimes;
 use crate::tables::Rules;
+use crate::targets::Targets;
 
 /// Over the kernel's default limit on all of a process's mappings. Only stale regions can add up to this.
 const MAX_REGIONS: usize = 1 << 16;
@@ -33,6 +34,10 @@ pub(crate) struct Process {
     pub runtimes: Runtimes,
     /// Whether it descends from this process, if that is known.
     pub is_descendant: Option<bool>,
+    /// Whether `targets` admits it, once that has been asked.
+    pub is_target: Option<bool>,
+    pub code_pages: u32,
+    parent: Option<u32>,
     incarnation: Option<Incarnation>,
     executable_path: Option<Vec<u8>>,
     /// The first file that is mapped after an exec is the program.
@@ -65,7 +70,7 @@ impl Process {
 
     fn forget(&mut self, pid: u32, bpf: &mut Tables) {
         self.withdraw(pid, bpf);
-        *self = Self { is_descendant: self.is_descendant, ..Self::default() };
+        *self = Self { is_descendant: self.is_descendant, parent: self.parent, ..Self::default() };
     }
 
     pub fn withdraw(&mut self, pid: u32, bpf: &mut Tables) {
@@ -81,18 +86,24 @@ impl Process {
         }
     }
 
+    pub fn has_incarnation(&self) -> bool {
+        self.incarnation.is_some()
+    }
+
     pub fn is_published(&self) -> bool {
         self.published.is_some()
     }
 
     /// Replaces BPF's mapping list. Without room for it, the process's stacks are walked in user space.
     pub fn publish(&mut self, pid: u32, generation: u64, bpf: &mut Tables) {
-        let Some(incarnation) = self.incarnation else { return };
+        let Some(incarnation) = self.incarnation.filter(|_| self.is_target != Some(false)) else { return };
         self.is_outdated_in_bpf = false;
         let mut taken = Vec::new();
         let root =
             store_spans(Rc::make_mut(&mut self.regions).publish(generation), &mut bpf.pages, &mut taken);
-        if root.is_some_and(|root| bpf.publish(pid, incarnation, generation, root, self.runtimes.hooks())) {
+        if root.is_some_and(|root| {
+            bpf.publish(pid, incarnation, generation, root, self.code_pages, self.runtimes.hooks())
+        }) {
             bpf.pages.retire(self.published.replace(taken).unwrap_or_default());
         } else {
             bpf.pages.retire(taken);
@@ -153,9 +164,23 @@ impl Process {
                 environment = variables;
             }
         }
-        self.identity
-            .insert(Rc::new(Identity::new(pid, self.executable_path.as_deref(), &environment, variables)))
-            .clone()
+        // A process that has ended was in its parent's container, unless that is outside any.
+        let of_parent = || Task(self.parent?).cgroup().filter(|cgroup| cgroup.container_id.is_some());
+        let cgroup = tasks.iter().find_map(|task| task.cgroup()).or_else(of_parent);
+        let identity = Identity::new(pid, self.executable_path.as_deref(), cgroup, &environment, variables);
+        self.identity.insert(Rc::new(identity)).clone()
+    }
+
+    /// Asks `targets` anew, and makes BPF drop or take its samples accordingly.
+    pub fn choose(&mut self, pid: u32, targets: &Targets, bpf: &mut Tables) {
+        let (Some(identity), Some(incarnation)) = (&self.identity, self.incarnation) else { return };
+        let is_target =
+            targets.admit(&identity.attributes(), identity.cgroup.as_ref().map_or("", |cgroup| &cgroup.path));
+        match (self.is_target.replace(is_target), is_target) {
+            (Some(false), true) => self.withdraw(pid, bpf),
+            (None | Some(true), false) => self.exclude(pid, incarnation, bpf),
+            _ => {}
+        }
     }
 
     fn map(&mut self, mapped: Mapped, time: u64) {
@@ -190,6 +215,13 @@ impl Processes {
         self.0.len()
     }
 
+    pub fn living(&mut self) -> impl Iterator<Item = (u32, &mut Process)> {
+        self.0
+            .iter_mut()
+            .filter(|(_, process)| process.life != Life::Gone)
+            .map(|(pid, process)| (*pid, process))
+    }
+
     pub fn get(&mut self, pid: u32) -> &mut Process {
         self.0.entry(pid).or_default()
     }
@@ -198,6 +230,7 @@ impl Processes {
         match change {
             Change::Forked { parent } => {
                 let mut child = self.0.get(&parent).map(Process::forked).unwrap_or_default();
+                child.parent = Some(parent);
                 if parent == std::process::id() {
                     child.is_descendant = Some(true);
                 }

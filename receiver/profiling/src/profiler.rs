@@ -1,30 +1,20 @@
 //! The profiler's thread: reads the ring, keeps BPF's view current, and sends a report each interval.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::rc::Rc;
 use std::time::Duration;
 
-use profcol_ebpf::{Change, Ring, Sample, Sampler, Settings, Sideband, Tables, monotonic_nanos};
+use profcol_ebpf::{Ring, Sampler, Settings, monotonic_nanos};
 use profcol_pipeline::StartError;
-use profcol_process::Task;
-use profcol_runtime::Span;
-use profcol_unwind::End;
-use profcol_unwind::page::PAGE_BYTES;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 
-use crate::code::Opener;
-use crate::process::{Processes, is_replaced};
-use crate::report::{Kernel, Report};
-use crate::runtimes::Catalog;
-use crate::stacks::Walker;
-use crate::tables::{Rules, TableCache};
+use crate::report::Kernel;
+use crate::state::State;
 use crate::{Follow, Setup};
 
 const SECOND: u64 = 1_000_000_000;
 const DRAIN_INTERVAL: u64 = SECOND / 2;
 const WATCHFUL_DRAIN_INTERVAL: u64 = SECOND / 100;
-const WATCHFUL_TIME: u64 = SECOND / 4;
 const UPKEEP_INTERVAL: u64 = 5 * SECOND;
 const UPKEEPS_PER_MINUTE: u64 = 12;
 /// A sample gets its time before it enters the ring, so events this recent may still have one before them.
@@ -38,25 +28,6 @@ pub(crate) struct Profiler {
     is_sampling: bool,
     upkeeps: u64,
     lost_so_far: u64,
-}
-
-/// What handling a sample can change.
-struct State {
-    setup: Setup,
-    bpf: Tables,
-    sideband: Sideband,
-    processes: Processes,
-    opener: Opener,
-    catalog: Catalog,
-    tables: TableCache,
-    kernel: Kernel,
-    report: Report,
-    period_nanos: u64,
-    /// Numbers the reports and the mapping lists.
-    last_number: u64,
-    frames: Vec<u64>,
-    /// A process that has just loaded code may be about to publish spans, so the ring is read often until then.
-    watchful_until: u64,
 }
 
 impl Profiler {
@@ -80,29 +51,15 @@ impl Profiler {
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
         let kernel = Kernel::read();
-        if kernel.layout.modules.is_empty() {
-            tracing::warn!(
-                "kernel frames will have no names: /proc/kallsyms shows addresses only with CAP_SYSLOG and kernel.kptr_restrict below 2"
-            );
+        let mut losses = profcol_ebpf::missing_optional_capabilities();
+        if kernel.layout.modules.is_empty() && !losses.iter().any(|loss| loss.contains("kernel frames")) {
+            losses.push("kernel frames have no names, because kernel.kptr_restrict hides their addresses");
         }
-        let state = State {
-            opener: Opener::new(setup.store.clone()),
-            catalog: Catalog::new(setup.config.wanted_runtimes()),
-            watchful_until: 0,
-            setup,
-            bpf,
-            sideband: Sideband::default(),
-            processes: Processes::default(),
-            tables: TableCache::default(),
-            kernel,
-            report: Report::new(1, monotonic_nanos()),
-            period_nanos: sampler.period_nanos(),
-            last_number: 1,
-            frames: Vec::new(),
-        };
+        let state = State::new(setup, bpf, kernel, sampler.period_nanos());
         let mut profiler = Self { sampler, ring, state, is_sampling: false, upkeeps: 0, lost_so_far: 0 };
         profiler.draw_lot();
         profiler.attach()?;
+        losses.into_iter().for_each(|loss| tracing::warn!("{loss}"));
         profcol_ebpf::release_free_memory();
         Ok(profiler)
     }
@@ -127,13 +84,16 @@ impl Profiler {
         let jittered = || 1.0 + config.reporter_jitter * (2.0 * fastrand::f64() - 1.0);
         let report_interval = || config.reporter_interval.mul_f64(jittered()).as_nanos() as u64;
         let lot_interval = config.probabilistic_interval.as_nanos() as u64;
-        let start = monotonic_nanos();
+        let (start, mut pod_changes) = (monotonic_nanos(), 0);
         let (mut next_report, mut next_upkeep, mut next_lot) =
             (start + report_interval(), start + UPKEEP_INTERVAL, start + lot_interval);
 
         while !self.wait(stop, next_report.saturating_sub(monotonic_nanos()).min(self.drain_interval())) {
             let now = monotonic_nanos();
             self.drain(now);
+            if std::mem::replace(&mut pod_changes, self.state.setup.targets.changes()) != pod_changes {
+                self.state.choose_anew(now, false);
+            }
             if now >= next_report {
                 self.state.send_report(now);
                 next_report = now + report_interval();
@@ -192,127 +152,4 @@ impl Profiler {
         }
         self.state.upkeep(now, self.upkeeps.is_multiple_of(UPKEEPS_PER_MINUTE));
     }
-}
-
-impl State {
-    fn replay_until(&mut self, time: u64) {
-        while let Some(event) = self.sideband.next_until(time) {
-            self.setup.counters.event_losses.add(usize::from(event.change == Change::Lost));
-            self.processes.apply(event, &mut self.bpf);
-        }
-    }
-
-    fn handle(&mut self, sample: &Sample<'_>) {
-        self.replay_until(sample.time);
-        let (pid, process) = (sample.pid, self.processes.get(sample.pid));
-        if self.setup.options.follow == Follow::Descendants
-            && !*process.is_descendant.get_or_insert_with(|| descends_from_us(pid))
-        {
-            return process.exclude(pid, sample.incarnation, &mut self.bpf);
-        }
-        let tasks = [Task(pid), Task(sample.tid)];
-        let tasks = &tasks[..if sample.tid == pid { 1 } else { 2 }];
-        // During an exec a task has no user stack, and the kernel has not counted the exec yet.
-        if sample.end != End::Outermost || !sample.user_frames.is_empty() {
-            process.confirm(pid, sample.incarnation, &mut self.bpf);
-            if process.runtimes.is_due(sample.time) {
-                self.look_for_runtimes(sample, tasks);
-            }
-        }
-
-        let Self { setup, bpf, sideband, processes, opener, tables, report, frames, .. } = self;
-        let (process, counters) = (processes.get(pid), &setup.counters);
-        let end = Walker { sample, tasks, process, sideband, opener, tables, bpf, counters }.stack(frames);
-        if process.is_outdated_in_bpf || (sample.end == End::NotLoaded && !process.is_published()) {
-            self.last_number += 1;
-            process.publish(pid, self.last_number, bpf);
-        }
-
-        counters.count_sample(end);
-        report.add_kernel_frames(sample.kernel_frames, &mut self.kernel);
-        report.add_user_frames(frames, &process.regions);
-        if setup.config.send_error_frames {
-            report.add_end(end);
-        }
-        let span = Span::of(sample.notes)
-            .inspect_err(|fault| counters.span_faults[*fault as usize].add(1))
-            .unwrap_or(None);
-        counters.linked.add(usize::from(span.is_some()));
-        let identity = process.identity(pid, tasks, sideband, &setup.config.include_env_vars);
-        if !report.end_sample(sample, identity, span, &setup.config.include_labels) {
-            counters.lost_without_frames.add(1);
-        }
-        if report.is_full() {
-            self.send_report(sample.time);
-        }
-    }
-
-    /// It comes before the walk, which may have tables to compile, so that BPF learns of spans sooner.
-    fn look_for_runtimes(&mut self, sample: &Sample<'_>, tasks: &[Task]) {
-        let Self { setup, bpf, sideband, processes, opener, catalog, .. } = self;
-        let (pid, process) = (sample.pid, processes.get(sample.pid));
-        if process.regions.len() == 0 {
-            process.read_maps(pid, tasks, sideband, sample.time);
-        }
-        if process.runtimes.has_new_code() {
-            self.watchful_until = sample.time + WATCHFUL_TIME;
-        }
-        let before = process.runtimes.hooks();
-        let context = process.runtimes.look(&process.regions, tasks, catalog, opener, monotonic_nanos());
-        if process.runtimes.hooks() != before {
-            self.last_number += 1;
-            process.publish(pid, self.last_number, bpf);
-        }
-        let Some(context) = context else { return };
-        // What was read is the present, which may be another program by now.
-        sideband.read();
-        match context {
-            _ if is_replaced(pid, sideband) => {}
-            Ok(resource) => {
-                let identity = process.identity(pid, tasks, sideband, &setup.config.include_env_vars);
-                identity.from_context.replace(Some(resource));
-            }
-            Err(fault) => setup.counters.context_faults[fault as usize].add(1),
-        }
-    }
-
-    fn send_report(&mut self, now: u64) {
-        self.last_number += 1;
-        let report = std::mem::replace(&mut self.report, Report::new(self.last_number, now));
-        if let Some(batch) = report.finish(now, self.period_nanos) {
-            self.setup.handover.send(batch);
-        }
-    }
-
-    fn upkeep(&mut self, now: u64, thorough: bool) {
-        self.processes.sweep(thorough, &mut self.bpf);
-        self.opener.close_unused();
-        self.catalog.tidy(&self.setup.store, thorough);
-
-        let evicted = self.tables.evict(&self.bpf.pages, &self.setup.store, now);
-        if !evicted.is_empty() || self.tables.has_waiting() {
-            let unwanted = |rules: &Rules| match rules {
-                Rules::Table(table) => evicted.iter().any(|other| Rc::ptr_eq(table, other)),
-                Rules::NoMemory => true,
-                Rules::Pending | Rules::FramePointers | Rules::Unreadable => false,
-            };
-            self.processes.reset_rules(unwanted, &mut self.bpf);
-        }
-        evicted.iter().for_each(|table| table.retire(&mut self.bpf.pages));
-        if thorough && self.kernel.has_unknown_addresses {
-            self.kernel = Kernel::read();
-        }
-        profcol_ebpf::release_free_memory();
-
-        let counters = &self.setup.counters;
-        counters.tables_evicted.add(evicted.len());
-        counters.table_bytes.set((self.bpf.pages.in_use() * PAGE_BYTES) as u64);
-        counters.processes.set(self.processes.len() as u64);
-    }
-}
-
-/// For a process whose fork was not seen.
-fn descends_from_us(pid: u32) -> bool {
-    let ancestors = std::iter::successors(Task(pid).parent(), |ancestor| Task(*ancestor).parent());
-    ancestors.take(1024).any(|ancestor| ancestor == std::process::id())
 }

@@ -83,8 +83,16 @@ impl Runtimes {
         (self.is_resolved, self.next_look, self.wait) = (false, 0, 0);
     }
 
-    pub fn has_new_code(&self) -> bool {
-        self.wait == 0
+    /// Whether a loader or a publisher is likely to be in the middle of its work.
+    pub fn is_settling(&self) -> bool {
+        self.wait < 64 * FIRST_WAIT
+            && (!self.is_resolved
+                || (self.offered.reads_thread_context() && self.has_known_records.is_none()))
+    }
+
+    /// Makes the next look search for a context, however young the process is.
+    pub fn expect_context(&mut self) {
+        self.wait = self.wait.max(16 * FIRST_WAIT);
     }
 
     pub fn is_due(&self, time: u64) -> bool {

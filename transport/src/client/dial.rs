@@ -45,7 +45,7 @@ pub(super) fn is_https(uri: &Uri) -> bool {
     uri.scheme_str() == Some("https")
 }
 
-pub(super) fn port_of(uri: &Uri) -> u16 {
+fn port_of(uri: &Uri) -> u16 {
     uri.port_u16().unwrap_or(if is_https(uri) { 443 } else { 80 })
 }
 
@@ -85,7 +85,7 @@ impl Dialer {
             let stream = match (route, proxy) {
                 (Route::Unix(path), _) => Box::new(UnixStream::connect(path).await?),
                 (Route::Address(address), _) => tcp(address).await?,
-                (Route::Name, None) => tcp((host_of(&uri), port_of(&uri))).await?,
+                (Route::Name, None) => tcp(&addresses_of(&uri).await?[..]).await?,
                 (Route::Name, Some(proxy)) if tunnels => self.clone().tunnel(&proxy, &uri)?.await?,
                 (Route::Name, Some(proxy)) => self.clone().to_proxy(proxy.uri().clone()).await?,
             };
@@ -147,4 +147,8 @@ async fn secure(
     })?;
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     Ok((Box::new(stream), is_http2))
+}
+
+pub(super) async fn addresses_of(uri: &Uri) -> std::io::Result<Vec<SocketAddr>> {
+    crate::resolve(&format!("{}:{}", uri.host().unwrap_or_default(), port_of(uri))).await
 }

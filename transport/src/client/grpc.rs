@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tonic::transport::{Channel, Endpoint};
 use tower::ServiceExt;
 
-use super::dial::{Dialer, Route, host_of, is_https, port_of};
+use super::dial::{Dialer, Route, addresses_of, host_of, is_https};
 use super::{CommonSettings, Stamp};
 use crate::grpc::{self, Code, Status};
 use crate::tls::ClientTls;
@@ -179,10 +179,7 @@ impl GrpcClient {
         if self.route != Route::Name || self.proxy().is_some() {
             return Ok(vec![self.route.clone()]);
         }
-        Ok(tokio::net::lookup_host((host_of(&self.uri), port_of(&self.uri)))
-            .await?
-            .map(Route::Address)
-            .collect())
+        Ok(addresses_of(&self.uri).await?.into_iter().map(Route::Address).collect())
     }
 
     /// Every backend, in the order in which to try them.

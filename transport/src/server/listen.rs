@@ -91,7 +91,7 @@ impl Server {
                     ["[::]", "0.0.0.0"].iter().flat_map(|any| format!("{any}:{port}").parse()).collect()
                 }
                 None => {
-                    let mut found: Vec<_> = tokio::net::lookup_host(endpoint).await?.collect();
+                    let mut found = crate::resolve(endpoint).await?;
                     found.sort_by_key(SocketAddr::is_ipv6);
                     found
                 }

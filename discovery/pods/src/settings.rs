@@ -1,0 +1,151 @@
+//! How to reach the API server, and which pods to ask it for.
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Connection {
+    auth_type: AuthType,
+    context: Option<String>,
+    #[serde(alias = "kubeconfig_path")]
+    kube_config_path: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum AuthType {
+    #[default]
+    ServiceAccount,
+    KubeConfig,
+    None,
+}
+
+impl Connection {
+    /// The service account inside a cluster, and the kubeconfig outside.
+    pub fn inferred() -> Self {
+        let is_inside = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+        Self {
+            auth_type: if is_inside { AuthType::ServiceAccount } else { AuthType::KubeConfig },
+            ..Self::default()
+        }
+    }
+
+    /// The key that has no effect, if there is one.
+    pub fn unused_key(&self) -> Option<&'static str> {
+        let given = [("context", &self.context), ("kube_config_path", &self.kube_config_path)];
+        given
+            .into_iter()
+            .find(|(_, value)| value.is_some() && self.auth_type != AuthType::KubeConfig)
+            .map(|(key, _)| key)
+    }
+
+    pub(crate) async fn client(&self) -> Result<kube::Client, String> {
+        let outside = |error| {
+            format!(
+                "there is no service account here ({error}); outside a cluster, set `auth_type: kubeConfig`"
+            )
+        };
+        let config = match self.auth_type {
+            AuthType::ServiceAccount => kube::Config::incluster().map_err(outside)?,
+            AuthType::None => {
+                let mut config = kube::Config::incluster().map_err(outside)?;
+                config.auth_info = Default::default();
+                config
+            }
+            AuthType::KubeConfig => {
+                let file =
+                    self.kube_config_path.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+                let options =
+                    KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+                let config = async { kube::Config::from_custom_kubeconfig(file?, &options).await };
+                config.await.map_err(|error| format!("cannot use the kubeconfig: {error}"))?
+            }
+        };
+        kube::Client::try_from(config).map_err(|error| error.to_string())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    node: String,
+    node_from_env_var: String,
+    pub(crate) namespace: String,
+    fields: Vec<Term>,
+    labels: Vec<Term>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Term {
+    key: String,
+    #[serde(default)]
+    value: String,
+    #[serde(default)]
+    op: Operator,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Operator {
+    #[default]
+    Equals,
+    NotEquals,
+    Exists,
+    DoesNotExist,
+}
+
+impl Term {
+    fn selector(&self) -> String {
+        let Self { key, value, op } = self;
+        match op {
+            Operator::Equals => format!("{key}={value}"),
+            Operator::NotEquals => format!("{key}!={value}"),
+            Operator::Exists => key.clone(),
+            Operator::DoesNotExist => format!("!{key}"),
+        }
+    }
+}
+
+impl Filter {
+    /// The node that the usual variable of a DaemonSet names, if it is set.
+    pub fn inferred() -> Self {
+        Self { node: std::env::var("K8S_NODE_NAME").unwrap_or_default(), ..Self::default() }
+    }
+
+    /// Fails with a key and a message.
+    pub fn check(&self) -> Result<(), (&'static str, String)> {
+        if !self.node_from_env_var.is_empty() && self.node().is_none() {
+            return Err(("node_from_env_var", format!("the variable {} is not set", self.node_from_env_var)));
+        }
+        if self.fields.iter().any(|term| matches!(term.op, Operator::Exists | Operator::DoesNotExist)) {
+            return Err(("fields", "a field has the operators `equals` and `not-equals`".to_owned()));
+        }
+        // Selectors have no quoting.
+        let is_plain = |text: &str| {
+            text.chars().all(|character| character.is_ascii_alphanumeric() || "-_./:".contains(character))
+        };
+        let node = self.node().unwrap_or_default();
+        let terms = self.fields.iter().chain(&self.labels).flat_map(|term| [&term.key, &term.value]);
+        match terms.chain([&node, &self.namespace]).find(|text| !is_plain(text)) {
+            Some(text) => Err(("", format!("`{text}` is no name or label value in Kubernetes"))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn node(&self) -> Option<String> {
+        let name = if self.node_from_env_var.is_empty() {
+            Some(self.node.clone())
+        } else {
+            std::env::var(&self.node_from_env_var).ok()
+        };
+        name.filter(|name| !name.is_empty())
+    }
+
+    /// Those for fields and for labels.
+    pub(crate) fn selectors(&self) -> [String; 2] {
+        let node = self.node().map(|node| format!("spec.nodeName={node}"));
+        let fields: Vec<_> = self.fields.iter().map(Term::selector).chain(node).collect();
+        [fields.join(","), self.labels.iter().map(Term::selector).collect::<Vec<_>>().join(",")]
+    }
+}

@@ -1,0 +1,222 @@
+//! From a sample in the ring to a row of the report, and what is remembered for the next one.
+
+use std::rc::Rc;
+
+use profcol_ebpf::{Change, Sample, Sideband, Tables, monotonic_nanos};
+use profcol_process::Task;
+use profcol_runtime::Span;
+use profcol_unwind::End;
+use profcol_unwind::page::PAGE_BYTES;
+
+use crate::code::Opener;
+use crate::process::{Processes, is_replaced};
+use crate::report::{Kernel, Report};
+use crate::runtimes::Catalog;
+use crate::stacks::Walker;
+use crate::tables::{Rules, TableCache};
+use crate::{Follow, Setup};
+
+const WATCHFUL_NANOS: u64 = 250_000_000;
+
+/// What handling a sample can change.
+pub(crate) struct State {
+    pub setup: Setup,
+    bpf: Tables,
+    pub sideband: Sideband,
+    processes: Processes,
+    opener: Opener,
+    catalog: Catalog,
+    tables: TableCache,
+    kernel: Kernel,
+    report: Report,
+    pub period_nanos: u64,
+    /// Numbers the reports and the mapping lists.
+    last_number: u64,
+    frames: Vec<u64>,
+    /// A process is about to publish spans, so the ring is read often until then.
+    pub watchful_until: u64,
+}
+
+impl State {
+    pub fn new(setup: Setup, bpf: Tables, kernel: Kernel, period_nanos: u64) -> Self {
+        Self {
+            opener: Opener::new(setup.store.clone()),
+            catalog: Catalog::new(setup.config.wanted_runtimes()),
+            watchful_until: 0,
+            setup,
+            bpf,
+            sideband: Sideband::default(),
+            processes: Processes::default(),
+            tables: TableCache::default(),
+            kernel,
+            report: Report::new(1, monotonic_nanos()),
+            period_nanos,
+            last_number: 1,
+            frames: Vec::new(),
+        }
+    }
+
+    pub fn replay_until(&mut self, time: u64) {
+        while let Some(event) = self.sideband.next_until(time) {
+            self.setup.counters.event_losses.add(usize::from(event.change == Change::Lost));
+            self.processes.apply(event, &mut self.bpf);
+        }
+    }
+
+    pub fn handle(&mut self, sample: &Sample<'_>) {
+        self.replay_until(sample.time);
+        let (pid, process) = (sample.pid, self.processes.get(sample.pid));
+        if self.setup.options.follow == Follow::Descendants
+            && !*process.is_descendant.get_or_insert_with(|| descends_from_us(pid))
+        {
+            return process.exclude(pid, sample.incarnation, &mut self.bpf);
+        }
+        let tasks = [Task(pid), Task(sample.tid)];
+        let tasks = &tasks[..if sample.tid == pid { 1 } else { 2 }];
+        // During an exec a task has no user stack, and the kernel has not counted the exec yet.
+        let has_user_stack = sample.end != End::Outermost || !sample.user_frames.is_empty();
+        if has_user_stack {
+            process.confirm(pid, sample.incarnation, &mut self.bpf);
+            process.code_pages = sample.code_pages;
+        }
+        if !self.is_target(sample, tasks) {
+            return;
+        }
+        if has_user_stack && self.processes.get(pid).runtimes.is_due(sample.time) {
+            self.look_for_runtimes(pid, tasks, sample.time);
+        }
+
+        let Self { setup, bpf, sideband, processes, opener, tables, report, frames, .. } = self;
+        let (process, counters) = (processes.get(pid), &setup.counters);
+        let end = Walker { sample, tasks, process, sideband, opener, tables, bpf, counters }.stack(frames);
+        if process.is_outdated_in_bpf || (sample.end == End::NotLoaded && !process.is_published()) {
+            self.last_number += 1;
+            process.publish(pid, self.last_number, bpf);
+        }
+
+        counters.count_sample(end);
+        report.add_kernel_frames(sample.kernel_frames, &mut self.kernel);
+        report.add_user_frames(frames, &process.regions);
+        if setup.config.send_error_frames {
+            report.add_end(end);
+        }
+        let span = Span::of(sample.notes)
+            .inspect_err(|fault| counters.span_faults[*fault as usize].add(1))
+            .unwrap_or(None);
+        counters.linked.add(usize::from(span.is_some()));
+        let identity = process.identity(pid, tasks, sideband, &setup.config.include_env_vars);
+        if !report.end_sample(sample, identity, span, &setup.config.include_labels) {
+            counters.lost_without_frames.add(1);
+        }
+        if report.is_full() {
+            self.send_report(sample.time);
+        }
+    }
+
+    fn is_target(&mut self, sample: &Sample<'_>, tasks: &[Task]) -> bool {
+        let (pid, targets) = (sample.pid, &self.setup.targets);
+        if targets.is_empty() {
+            return true;
+        }
+        let process = self.processes.get(pid);
+        if process.is_target.is_none() {
+            let identity =
+                process.identity(pid, tasks, &mut self.sideband, &self.setup.config.include_env_vars);
+            // A kernel thread has no run of a program, for which BPF could keep a verdict.
+            if !process.has_incarnation() {
+                return targets.admit(&identity.attributes(), "");
+            }
+            process.choose(pid, targets, &mut self.bpf);
+        } else if process.is_target == Some(false) && !process.is_published() {
+            process.exclude(pid, sample.incarnation, &mut self.bpf);
+        }
+        process.is_target == Some(true)
+    }
+
+    /// A process that is left out gives no samples, so a context that it publishes has to be looked for.
+    pub fn choose_anew(&mut self, now: u64, reads_contexts: bool) {
+        let left_out = self
+            .processes
+            .living()
+            .filter(|(_, it)| reads_contexts && it.is_target == Some(false) && it.runtimes.is_due(now));
+        for pid in left_out.map(|(pid, _)| pid).collect::<Vec<_>>() {
+            self.processes.get(pid).runtimes.expect_context();
+            self.look_for_runtimes(pid, &[Task(pid)], now);
+        }
+        for (pid, process) in self.processes.living().filter(|(_, process)| process.is_target.is_some()) {
+            process.choose(pid, &self.setup.targets, &mut self.bpf);
+        }
+    }
+
+    /// It comes before the walk, which may have tables to compile, so that BPF learns of spans sooner.
+    fn look_for_runtimes(&mut self, pid: u32, tasks: &[Task], time: u64) {
+        let Self { setup, bpf, sideband, processes, opener, catalog, .. } = self;
+        let process = processes.get(pid);
+        if process.regions.len() == 0 {
+            process.read_maps(pid, tasks, sideband, time);
+        }
+        let before = process.runtimes.hooks();
+        let context = process.runtimes.look(&process.regions, tasks, catalog, opener, monotonic_nanos());
+        if process.runtimes.is_settling() {
+            self.watchful_until = time + WATCHFUL_NANOS;
+        }
+        if process.runtimes.hooks() != before {
+            self.last_number += 1;
+            process.publish(pid, self.last_number, bpf);
+        }
+        let Some(context) = context else { return };
+        // What was read is the present, which may be another program by now.
+        sideband.read();
+        match context {
+            _ if is_replaced(pid, sideband) => {}
+            Ok(resource) => {
+                let identity = process.identity(pid, tasks, sideband, &setup.config.include_env_vars);
+                identity.from_context.replace(Some(resource));
+            }
+            Err(fault) => setup.counters.context_faults[fault as usize].add(1),
+        }
+    }
+
+    pub fn send_report(&mut self, now: u64) {
+        self.last_number += 1;
+        let report = std::mem::replace(&mut self.report, Report::new(self.last_number, now));
+        if let Some(batch) = report.finish(now, self.period_nanos) {
+            self.setup.handover.send(batch);
+        }
+    }
+
+    pub fn upkeep(&mut self, now: u64, thorough: bool) {
+        self.processes.sweep(thorough, &mut self.bpf);
+        if self.setup.targets.uses_service_name() {
+            self.choose_anew(now, true);
+        }
+        self.opener.close_unused();
+        self.catalog.tidy(&self.setup.store, thorough);
+
+        let evicted = self.tables.evict(&self.bpf.pages, &self.setup.store, now);
+        if !evicted.is_empty() || self.tables.has_waiting() {
+            let unwanted = |rules: &Rules| match rules {
+                Rules::Table(table) => evicted.iter().any(|other| Rc::ptr_eq(table, other)),
+                Rules::NoMemory => true,
+                Rules::Pending | Rules::FramePointers | Rules::Unreadable => false,
+            };
+            self.processes.reset_rules(unwanted, &mut self.bpf);
+        }
+        evicted.iter().for_each(|table| table.retire(&mut self.bpf.pages));
+        if thorough && self.kernel.has_unknown_addresses {
+            self.kernel = Kernel::read();
+        }
+        profcol_ebpf::release_free_memory();
+
+        let counters = &self.setup.counters;
+        counters.tables_evicted.add(evicted.len());
+        counters.table_bytes.set((self.bpf.pages.in_use() * PAGE_BYTES) as u64);
+        counters.processes.set(self.processes.len() as u64);
+    }
+}
+
+/// For a process whose fork was not seen.
+fn descends_from_us(pid: u32) -> bool {
+    let ancestors = std::iter::successors(Task(pid).parent(), |ancestor| Task(*ancestor).parent());
+    ancestors.take(1024).any(|ancestor| ancestor == std::process::id())
+}
