@@ -39,7 +39,9 @@ fn assert_split_and_count(case: &Case, recording: &Recording, [large, small]: [&
     assert!((2.7..3.3).contains(&ratio), "the split is {ratio}:1");
     let expected = case.read("stdout").trim().parse::<f64>().unwrap() * f64::from(case.frequency());
     let counted = recording.total() as f64;
-    assert!((counted / expected - 1.0).abs() < 0.05, "{counted} samples instead of {expected}");
+    // A guest misses ticks whenever the host runs something else.
+    let tolerance = if matches!(case.machine(), Machine::Host) { 0.05 } else { 0.2 };
+    assert!((counted / expected - 1.0).abs() < tolerance, "{counted} samples instead of {expected}");
 }
 
 fn is_below(sample: &Sample, callers: &str, leaves: [&str; 2]) -> bool {

@@ -94,7 +94,7 @@ fn the_deb_records_a_profile(case: &Case) {
         (tools::workspace().join("scripts/deb"), tools::target().join("dist/profcol.deb"));
     case.shell(&format!(
         "{BUILD_SHAPES}; {script:?} 2>&1; mkdir -p root/var/lib/dpkg
-        dpkg --root=root --force-script-chrootless --log=dpkg.log -i {package:?}
+        dpkg --root=$PWD/root --force-script-chrootless --log=dpkg.log -i {package:?}
         root/usr/bin/profcol validate --config root/etc/profcol/profcol.yaml; ldd root/usr/bin/profcol 2>&1 | grep -q static"
     ));
     case.sandbox("root/usr/bin/profcol record --frequency $HZ -o out.otlp -- ./shapes");

@@ -6,6 +6,26 @@ use crate::wire::Writer;
 
 /// Attributes of resources and scopes are written inline, because Pyroscope reads no other form.
 pub fn encode(batch: &Profiles) -> Vec<u8> {
+    write(with_distinct_mappings(batch).as_ref().unwrap_or(batch))
+}
+
+/// Copies of one file, as containers have them, differ only in what is not encoded.
+fn with_distinct_mappings(batch: &Profiles) -> Option<Profiles> {
+    let mappings = &batch.dictionary.mappings;
+    let mut seen = foldhash::HashSet::default();
+    mappings
+        .iter()
+        .filter(|it| it.local_file.is_some())
+        .find(|it| !seen.insert((it.start, it.limit, it.file_offset, it.filename, &it.attributes)))?;
+    let mut copy = batch.clone();
+    std::sync::Arc::make_mut(&mut copy.dictionary)
+        .mappings
+        .iter_mut()
+        .for_each(|mapping| mapping.local_file = None);
+    Some(copy.compacted())
+}
+
+fn write(batch: &Profiles) -> Vec<u8> {
     let mut writer = Writer(Vec::with_capacity(batch.heap_bytes() / 2));
     for owner in &batch.resources {
         writer.message(1, |writer| resource_profiles(writer, owner));
