@@ -18,7 +18,8 @@ from_conda_forge() {
 
 install_test_tools() {
     install_missing build-essential clang clang-format clang-tidy shellcheck python3 python3-venv python3-dev openssl curl \
-        qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools runc buildah
+        qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools runc buildah \
+        llvm dwz debuginfod xz-utils
     command -v go >/dev/null || install_missing golang-go
     if ! bpftool version >/dev/null 2>&1; then
         if grep -qi ubuntu /etc/os-release; then

@@ -24,6 +24,12 @@ pub enum Command {
   profcol record -o build.pb.gz -- make -j8
   profcol record --pid 4321 --duration 30s -o server.folded")]
     Record(Record),
+    /// Check that this machine can be profiled, and with --config that the backends take profiles
+    #[command(after_help = "Examples:\n  profcol doctor\n  profcol doctor --config profcol.yaml")]
+    Doctor(Sources),
+    /// Say how one process is unwound and named, and why its stacks are cut
+    #[command(after_help = "Examples:\n  profcol explain 4321\n  profcol explain 4321 --config profcol.yaml")]
+    Explain(Explain),
     /// Check a configuration, and start nothing
     #[command(after_help = "Example:\n  profcol validate --config profcol.yaml")]
     Validate(Sources),
@@ -50,6 +56,16 @@ pub struct Sources {
     /// As the Go collector's. profcol needs none
     #[arg(long, value_name = "GATES", value_delimiter = ',', allow_hyphen_values = true)]
     pub feature_gates: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    pub pid: u32,
+    /// How long it is sampled
+    #[arg(long, short, default_value = "2s", value_parser = positive_duration)]
+    pub duration: Duration,
+    #[command(flatten)]
+    pub sources: Sources,
 }
 
 #[derive(Args)]

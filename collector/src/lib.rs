@@ -9,6 +9,8 @@
 //! ```
 
 mod cli;
+mod doctor;
+mod explain;
 mod factories;
 mod inspect;
 mod loaded;
@@ -54,6 +56,8 @@ pub fn run(registry: Registry) -> ExitCode {
         }
         Some(Command::Components) => succeeded(inspect::list_components(&registry)),
         Some(Command::Featuregate { id }) => succeeded(inspect::list_feature_gates(id.as_deref())),
+        Some(Command::Doctor(sources)) => block_on(doctor::run(&sources, registry)),
+        Some(Command::Explain(options)) => succeeded(block_on(explain::run(&options, registry))),
         Some(Command::Record(options)) => block_on(record::run(options, registry)),
     };
     result.unwrap_or_else(|error| {

@@ -1,6 +1,7 @@
 //! The BPF programs, and a safe, typed loader around them.
 
 mod error;
+mod examine;
 mod host;
 mod records;
 mod sampler;
@@ -9,6 +10,7 @@ mod slabs;
 mod sys;
 
 pub use error::Error;
+pub use examine::{Verdict, examine_host};
 pub use host::{missing_optional_capabilities, online_cpus, parse_cpu_list};
 pub use records::{Incarnation, Sample, Snapshot};
 pub use sampler::{Ring, Sampler, Settings, Tables};

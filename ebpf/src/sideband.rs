@@ -10,6 +10,7 @@ const RECORD_COMM: u32 = 3;
 const RECORD_EXIT: u32 = 4;
 const RECORD_FORK: u32 = 7;
 const RECORD_MMAP2: u32 = 10;
+const RECORD_KERNEL_SYMBOL: u32 = 17;
 const COMM_FROM_EXEC: u16 = 1 << 13;
 /// A mapping with the longest path.
 const LONGEST_RECORD: usize = 4096 + 96;
@@ -34,6 +35,12 @@ pub enum Change {
     Mapped(Mapped),
     /// The main thread ended. Others may go on.
     Exited,
+    /// A BPF program has been loaded, or without a name unloaded. It belongs to no process.
+    KernelSymbol {
+        start: u64,
+        end: u64,
+        name: Option<String>,
+    },
     /// Events of any process may be missing after this one.
     Lost,
 }
@@ -61,6 +68,7 @@ impl Sideband {
     /// Listens on exactly these CPUs from now on.
     pub fn listen_on(&mut self, cpus: &[u32]) -> Result<(), Error> {
         const MMAP_COMM_TASK: u64 = 1 << 8 | 1 << 9 | 1 << 13 | 1 << 23 | 1 << 24;
+        const KERNEL_SYMBOLS: u64 = 1 << 29;
         const WATERMARK_TIMES_CLOCK: u64 = 1 << 14 | 1 << 18 | 1 << 25;
         let first_call = self.buffer_bytes == 0;
         if first_call {
@@ -71,7 +79,7 @@ impl Sideband {
             kind: 1,
             config: 9,
             sample_type: 1 << 2,
-            flags: MMAP_COMM_TASK | WATERMARK_TIMES_CLOCK,
+            flags: MMAP_COMM_TASK | KERNEL_SYMBOLS | WATERMARK_TIMES_CLOCK,
             wakeup_bytes: self.buffer_bytes as u32 / 4,
             clock: libc::CLOCK_MONOTONIC,
             ..PerfAttributes::default()
@@ -134,7 +142,8 @@ fn parse_records(mut bytes: &[u8], events: &mut VecDeque<Event>) -> u64 {
     {
         time = field(record, record.len() - 8).map_or(time, u64::from_le_bytes);
         // A process outside our PID namespace has the number 0.
-        let event = parse_record(record).filter(|(pid, _)| *pid != 0);
+        let event = parse_record(record)
+            .filter(|(pid, change)| *pid != 0 || matches!(change, Change::KernelSymbol { .. }));
         events.extend(event.map(|(pid, change)| Event { time, pid, change }));
         bytes = rest;
     }
@@ -161,6 +170,19 @@ fn parse_record(record: &[u8]) -> Option<(u32, Change)> {
             inode: word(48)?,
             path: record.get(72..)?.split(|byte| *byte == 0).next()?.to_vec(),
         }),
+        RECORD_KERNEL_SYMBOL => {
+            let (start, is_gone) = (word(8)?, u16::from_le_bytes(field(record, 22)?) & 1 != 0);
+            let name =
+                String::from_utf8_lossy(record.get(24..)?.split(|byte| *byte == 0).next()?).into_owned();
+            return Some((
+                0,
+                Change::KernelSymbol {
+                    start,
+                    end: start.checked_add(half(16)?.into())?,
+                    name: (!is_gone).then_some(name),
+                },
+            ));
+        }
         _ => return None,
     };
     Some((pid, change))

@@ -124,11 +124,16 @@ impl Elf {
         if size > limit {
             return Err(Error::TooLarge { size, limit });
         }
-        if header.ch_type.get(Le) != elf::ELFCOMPRESS_ZLIB {
-            return Err(Error::Corrupt("a section is compressed with something other than zlib"));
-        }
         let mut bytes = Vec::new();
-        flate2::bufread::ZlibDecoder::new(packed).take(size).read_to_end(&mut bytes)?;
+        match header.ch_type.get(Le) {
+            elf::ELFCOMPRESS_ZLIB => {
+                flate2::bufread::ZlibDecoder::new(packed).take(size).read_to_end(&mut bytes)?
+            }
+            elf::ELFCOMPRESS_ZSTD => {
+                zstd::Decoder::with_buffer(packed)?.take(size).read_to_end(&mut bytes)?
+            }
+            _ => return Err(Error::Corrupt("a section is compressed with neither zlib nor zstd")),
+        };
         Ok(bytes)
     }
 

@@ -1,11 +1,10 @@
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::time::SystemTime;
+use std::os::unix::fs::MetadataExt;
 
 use sha2::{Digest, Sha256};
 
-use crate::{Error, FileOffset};
+use crate::{Error, FileOffset, Handle};
 
 /// What tells one file from another, and from its own earlier content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,21 +30,21 @@ impl From<&Metadata> for FileIdentity {
 /// The bytes of an executable. A file is never mapped: truncating it would then kill the reader.
 #[derive(Debug)]
 pub enum Contents {
-    File { file: File, size: u64 },
+    File(Handle),
     Memory(Vec<u8>),
 }
 
 impl Contents {
     pub fn size(&self) -> u64 {
         match self {
-            Self::File { size, .. } => *size,
+            Self::File(handle) => handle.identity.size,
             Self::Memory(bytes) => bytes.len() as u64,
         }
     }
 
-    pub(crate) fn modified(&self) -> Option<SystemTime> {
+    pub(crate) fn modified(&self) -> Option<(i64, u32)> {
         match self {
-            Self::File { file, .. } => file.metadata().ok()?.modified().ok(),
+            Self::File(handle) => handle.modified(),
             Self::Memory(_) => None,
         }
     }
@@ -60,7 +59,7 @@ impl Contents {
         }
         match self {
             Self::Memory(bytes) => Ok(bytes[offset.0 as usize..][..len as usize].to_vec()),
-            Self::File { file, .. } => {
+            Self::File(file) => {
                 let mut bytes = Vec::new();
                 bytes.try_reserve_exact(len as usize).map_err(io::Error::other)?;
                 bytes.resize(len as usize, 0);
@@ -100,7 +99,9 @@ mod tests {
     #[test]
     fn a_file_truncated_after_opening_gives_an_error() {
         let file = tempfile::tempfile().unwrap();
-        let contents = Contents::File { file, size: 100 };
+        file.set_len(100).unwrap();
+        let contents = Contents::File(Handle::new(file.try_clone().unwrap()).unwrap());
+        file.set_len(0).unwrap();
         assert!(matches!(contents.read(FileOffset(0), 50, 100), Err(Error::Io(_))));
         assert!(matches!(contents.read(FileOffset(0), 50, 10), Err(Error::TooLarge { size: 50, limit: 10 })));
         assert!(matches!(contents.read(FileOffset(u64::MAX), 2, 100), Err(Error::Corrupt(_))));

@@ -37,8 +37,15 @@ impl KernelLayout {
         let Some(start) = text_start() else { return Self::default() };
         // Finding the image's end would cost a read of all of kallsyms. No image is near this size.
         let image = KernelModule { name: KERNEL_IMAGE_NAME.to_owned(), start, size: 128 << 20 };
+        Self { modules: vec![image] }.with_current_modules()
+    }
+
+    pub fn with_current_modules(&self) -> Self {
+        let Some(image) = self.modules.iter().find(|module| module.name == KERNEL_IMAGE_NAME) else {
+            return Self::default();
+        };
         let mut modules = parse_modules(&fs::read_to_string("/proc/modules").unwrap_or_default());
-        modules.push(image);
+        modules.push(image.clone());
         modules.sort_by_key(|module| module.start);
         Self { modules }
     }

@@ -4,15 +4,19 @@ mod dynamic;
 mod elf;
 mod file;
 mod go;
+mod handle;
 mod kernel;
+mod patience;
 mod store;
 
 pub use dynamic::{Relocation, Symbol};
 pub use elf::{BuildIds, Elf, Section, Segment};
 pub use file::{Contents, FileIdentity};
 pub use go::{GoFrame, GoFunction, GoProgram, GoTable};
+pub use handle::Handle;
 pub use kernel::{KERNEL_IMAGE_NAME, KernelLayout, KernelModule};
-pub use store::{Executable, FileId, Store};
+pub use patience::Source;
+pub use store::{Executable, FileId, Origin, Store};
 
 /// An address as the ELF file itself states it, whatever address a process maps it at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,11 +1,12 @@
-use std::fs::File;
 use std::num::NonZeroU64;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant, SystemTime};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use crate::{BuildIds, Contents, Elf, Error, FileIdentity, GoProgram};
+use crate::{BuildIds, Contents, Elf, Error, FileIdentity, GoProgram, Handle};
 
 /// How long an unused file stays open, for batches still on their way to `symbolize`. An open file blocks
 /// `umount`, so this is short.
@@ -28,7 +29,16 @@ pub struct Executable {
     pub build_ids: BuildIds,
     pub htlhash: String,
     pub go: Option<GoProgram>,
-    modified: Option<SystemTime>,
+    pub origin: OnceLock<Origin>,
+    modified: Option<(i64, u32)>,
+}
+
+/// Where the first process that used a file had it, so that its debug files can be found.
+#[derive(Debug)]
+pub struct Origin {
+    pub pid: u32,
+    pub root: Arc<OwnedFd>,
+    pub path: PathBuf,
 }
 
 impl Executable {
@@ -38,7 +48,15 @@ impl Executable {
         let elf = Elf::parse(contents)?;
         let build_ids = elf.build_ids();
         let go = GoProgram::find(&elf, build_ids.go.is_some());
-        Ok(Self { id: FileId(NonZeroU64::MIN), elf, build_ids, htlhash, go, modified })
+        Ok(Self {
+            id: FileId(NonZeroU64::MIN),
+            elf,
+            build_ids,
+            htlhash,
+            go,
+            origin: OnceLock::new(),
+            modified,
+        })
     }
 
     /// False once someone has written over the file in place, so that it no longer holds what was mapped.
@@ -85,11 +103,11 @@ impl Store {
         self.get(id)
     }
 
-    pub fn add_file(&self, file: File) -> Result<Arc<Executable>, Error> {
-        let identity = FileIdentity::from(&file.metadata()?);
+    pub fn add_file(&self, file: Handle) -> Result<Arc<Executable>, Error> {
+        let identity = file.identity;
         match self.find(&identity) {
             Some(known) => Ok(known),
-            None => self.add(Contents::File { file, size: identity.size }, Some(identity)),
+            None => self.add(file.into(), Some(identity)),
         }
     }
 
@@ -115,17 +133,20 @@ impl Store {
 
     /// Closes the files that nothing has held for a while.
     pub fn close_unused(&self, now: Instant) {
-        let Files { by_id, by_identity, .. } = &mut *self.files();
-        by_id.retain(|_, entry| {
+        let mut files = self.files();
+        let is_unused = |_: &FileId, entry: &mut Entry| {
             if Arc::strong_count(&entry.executable) > 1 {
                 entry.last_used = now;
             }
-            let keep = now.saturating_duration_since(entry.last_used) < LINGER;
-            if let (false, Some(identity)) = (keep, &entry.identity) {
-                by_identity.remove(identity);
-            }
-            keep
-        });
+            now.saturating_duration_since(entry.last_used) >= LINGER
+        };
+        let unused: Vec<_> = files.by_id.extract_if(is_unused).collect();
+        unused
+            .iter()
+            .filter_map(|(_, entry)| entry.identity)
+            .for_each(|identity| _ = files.by_identity.remove(&identity));
+        // Closing can take time, so it happens outside the lock.
+        drop(files);
     }
 }
 
@@ -136,7 +157,8 @@ mod tests {
     #[test]
     fn a_file_is_opened_once_and_closed_after_its_last_user() {
         let store = Store::default();
-        let open = || store.add_file(File::open("/proc/self/exe").unwrap()).unwrap();
+        let open =
+            || store.add_file(std::fs::File::open("/proc/self/exe").and_then(Handle::new).unwrap()).unwrap();
         let held = open();
         let id = held.id;
         assert_eq!(open().id, id);

@@ -131,7 +131,9 @@ impl Case {
             self.path(""),
         ]
         .map(|path| format!("'{}'", path.display().to_string().replace('\'', r"'\''")));
-        format!("{PRELUDE}PATH={bin}:$PATH FIXTURES={fixtures}\ncd {directory}\n{text}\n")
+        format!(
+            "{PRELUDE}unset DEBUGINFOD_URLS\nPATH={bin}:$PATH FIXTURES={fixtures}\ncd {directory}\n{text}\n"
+        )
     }
 
     /// Runs a script in the test's directory, outside any sandbox, and gives its stdout. It must not profile.

@@ -13,6 +13,7 @@ type Attributes = BTreeMap<String, String>;
 pub struct Frame {
     /// Empty where there is none.
     pub name: String,
+    pub system_name: String,
     pub file: String,
     pub line: i64,
     pub mapping: String,
@@ -243,7 +244,13 @@ impl Dictionary<'_> {
         let named = location.lines.iter().map(|line| {
             let function = &self.0.function_table[line.function_index as usize];
             let (name, file) = (self.string(function.name_strindex), self.string(function.filename_strindex));
-            Frame { name, file, line: line.line, ..bare.clone() }
+            Frame {
+                name,
+                system_name: self.string(function.system_name_strindex),
+                file,
+                line: line.line,
+                ..bare.clone()
+            }
         });
         if location.lines.is_empty() { vec![bare.clone()] } else { named.collect() }
     }

@@ -28,6 +28,11 @@ pub trait Component: Send + Sync {
 
     /// Called after everything upstream has stopped.
     async fn stop(&self, _: Stop) {}
+
+    /// For `profcol doctor`, which starts nothing: whether an exporter's backend takes profiles, or the cure.
+    async fn probe(&self) -> Option<Result<(), String>> {
+        None
+    }
 }
 
 /// A processor or an exporter.

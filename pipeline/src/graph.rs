@@ -66,6 +66,13 @@ impl Graph {
         Ok(())
     }
 
+    /// The answer of each exporter of profiles that has a backend, with its id.
+    pub async fn probe(&self) -> Vec<(String, Result<(), String>)> {
+        let asked = self.nodes.iter().filter(|node| node.signals.contains(&Signal::Profiles));
+        let answers = asked.map(|node| async { Some((node.id.to_string(), node.component.probe().await?)) });
+        futures_util::future::join_all(answers).await.into_iter().flatten().collect()
+    }
+
     /// Stops from upstream to downstream, so that each stage drains into the next.
     pub async fn stop(&mut self, successor: Option<&Self>) {
         self.phase.send_replace(Phase::Stopping);

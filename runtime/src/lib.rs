@@ -46,6 +46,10 @@ impl Hooks {
         self.thread_context[0].is_set()
     }
 
+    pub fn reads_go_labels(&self) -> bool {
+        self.go != go::Layout::default()
+    }
+
     pub fn without_thread_context(self) -> Self {
         Self { thread_context: Default::default(), ..self }
     }

@@ -26,27 +26,29 @@ pub(crate) struct Dwarf {
 }
 
 impl Dwarf {
-    pub fn open(executable: &Arc<Executable>, budget: &Rc<Budget>) -> Option<Self> {
+    pub fn open(
+        executable: &Arc<Executable>,
+        supplement: Option<&Arc<Executable>>,
+        budget: &Rc<Budget>,
+    ) -> Option<Self> {
+        use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
         let elf = &executable.elf;
         elf.section(".debug_info")?;
-        let sections = gimli::Dwarf::load(|id| {
-            let is_needed = !matches!(
-                id,
-                SectionId::DebugLoc
-                    | SectionId::DebugLocLists
-                    | SectionId::DebugMacro
-                    | SectionId::DebugMacinfo
-                    | SectionId::DebugNames
-                    | SectionId::DebugTypes
-            );
-            PagedReader::new(executable, elf.section(id.name()).filter(|_| is_needed), budget)
-        });
-        let mut dwarf = Self {
-            context: Context::from_dwarf(sections.ok()?).ok()?,
-            has_dropped_functions_over_code: false,
+        let load = |file: &Arc<Executable>, id: SectionId| {
+            let is_needed =
+                !matches!(id, DebugLoc | DebugLocLists | DebugMacro | DebugMacinfo | DebugNames | DebugTypes);
+            PagedReader::new(file, file.elf.section(id.name()).filter(|_| is_needed), budget)
         };
-        let first_code =
-            [".init", ".text"].into_iter().filter_map(|name| Some(elf.section(name)?.address.0)).min();
+        let mut sections = gimli::Dwarf::load(|id| load(executable, id)).ok()?;
+        if let Some(file) = supplement {
+            sections.load_sup(|id| load(file, id)).ok()?;
+        }
+        let mut dwarf =
+            Self { context: Context::from_dwarf(sections).ok()?, has_dropped_functions_over_code: false };
+        let first_code = [".init", ".text"]
+            .into_iter()
+            .filter_map(|name| Some(elf.sections.iter().find(|it| it.name == name)?.address.0))
+            .min();
         let before_code = first_code.and_then(|address| address.checked_sub(1));
         dwarf.has_dropped_functions_over_code =
             before_code.is_some_and(|address| !dwarf.frames(ElfAddress(address)).is_empty());

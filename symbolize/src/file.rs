@@ -5,16 +5,35 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use profcol_executable::{ElfAddress, Executable, GoFrame, GoTable};
+use profcol_executable::{Elf, ElfAddress, Executable, GoFrame, GoTable};
 
+use crate::debug_files::{DebugFiles, mini_debug_info};
 use crate::demangle::{demangle, is_mangled};
 use crate::dwarf::{Dwarf, RawFrame};
 use crate::paged::Budget;
 use crate::symbols::Symbols;
 use crate::{Frame, Frames, Function, Miss};
 
+/// What holds a program's names beside the program itself.
+pub(crate) struct Companions {
+    pub debug: Option<Arc<Executable>>,
+    supplement: Option<Arc<Executable>>,
+    pub mini: Option<Elf>,
+}
+
+impl Companions {
+    pub fn find(program: &Arc<Executable>, files: &DebugFiles) -> Self {
+        let has_dwarf = program.elf.section(".debug_info").is_some();
+        let debug = if has_dwarf { None } else { files.for_program(program) };
+        let supplement = files.supplement(debug.as_ref().unwrap_or(program), program);
+        Self { mini: debug.is_none().then(|| mini_debug_info(&program.elf)).flatten(), debug, supplement }
+    }
+}
+
 pub(crate) struct FileNames {
-    symbols: OnceCell<Symbols>,
+    companions: OnceCell<Companions>,
+    /// Of the debug file, the small one inside, and the program.
+    symbols: [OnceCell<Symbols>; 3],
     dwarf: OnceCell<Option<Dwarf>>,
     budget: Rc<Budget>,
     /// Once memory has run out, parts of the DWARF stay unread until it is opened anew.
@@ -27,7 +46,8 @@ pub(crate) struct FileNames {
 impl FileNames {
     pub fn new(budget: &Rc<Budget>) -> Self {
         Self {
-            symbols: OnceCell::new(),
+            companions: OnceCell::new(),
+            symbols: Default::default(),
             dwarf: OnceCell::new(),
             budget: budget.clone(),
             is_short_of_memory: false,
@@ -35,6 +55,13 @@ impl FileNames {
             by_address: HashMap::default(),
             functions: HashMap::default(),
         }
+    }
+
+    /// Whether a debug file that is missing so far would give more.
+    pub fn could_improve(&self) -> bool {
+        self.companions
+            .get()
+            .is_some_and(|it| it.debug.is_none() && !matches!(self.dwarf.get(), Some(Some(_))))
     }
 
     pub fn remembered(&self) -> usize {
@@ -56,6 +83,7 @@ impl FileNames {
         &mut self,
         executable: &Arc<Executable>,
         go: Option<&GoTable<'_>>,
+        files: &DebugFiles,
         address: ElfAddress,
     ) -> Result<Frames, Miss> {
         if let Some(known) = self.by_address.get(&address) {
@@ -70,7 +98,7 @@ impl FileNames {
         };
         let raw = match go.and_then(|table| table.frames(address)) {
             Some(frames) => frames.into_iter().map(of_go).collect(),
-            None => self.native_frames(executable, address),
+            None => self.native_frames(executable, files, address),
         };
         let frames: Frames = raw.into_iter().filter_map(|frame| self.frame(frame)).collect();
         let result = if frames.is_empty() { Err(Miss::NoSymbol) } else { Ok(frames) };
@@ -78,9 +106,17 @@ impl FileNames {
         result
     }
 
-    fn native_frames(&mut self, executable: &Arc<Executable>, address: ElfAddress) -> Vec<RawFrame> {
+    fn native_frames(
+        &mut self,
+        executable: &Arc<Executable>,
+        files: &DebugFiles,
+        address: ElfAddress,
+    ) -> Vec<RawFrame> {
         let refusals = self.budget.refusals();
-        let dwarf = self.dwarf.get_or_init(|| Dwarf::open(executable, &self.budget)).as_ref();
+        let Companions { debug, supplement, mini } =
+            self.companions.get_or_init(|| Companions::find(executable, files));
+        let open = || Dwarf::open(debug.as_ref().unwrap_or(executable), supplement.as_ref(), &self.budget);
+        let dwarf = self.dwarf.get_or_init(open).as_ref();
         let from_dwarf = dwarf.map(|dwarf| dwarf.frames(address)).unwrap_or_default();
         let is_doubtful = dwarf.is_some_and(|dwarf| dwarf.has_dropped_functions_over_code);
         self.is_short_of_memory |= self.budget.refusals() > refusals;
@@ -88,10 +124,13 @@ impl FileNames {
             self.provisional.push(address);
         }
 
-        let elf = &executable.elf;
-        combine(from_dwarf, is_doubtful, || {
-            self.symbols.get_or_init(|| Symbols::read(elf)).name_at(elf, address)
-        })
+        let mut tables = [debug.as_ref().map(|file| &file.elf), mini.as_ref(), Some(&executable.elf)]
+            .into_iter()
+            .zip(&self.symbols);
+        let in_table = |(elf, symbols): (Option<&Elf>, &OnceCell<Symbols>)| {
+            elf.and_then(|elf| symbols.get_or_init(|| Symbols::read(elf)).name_at(elf, address))
+        };
+        combine(from_dwarf, is_doubtful, || tables.find_map(in_table))
     }
 
     fn frame(&mut self, RawFrame { name, file, line, column, start_line }: RawFrame) -> Option<Frame> {

@@ -1,5 +1,6 @@
 //! Address to function, file, line and inlined callers.
 
+mod debug_files;
 mod demangle;
 mod dwarf;
 mod file;
@@ -14,11 +15,14 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use profcol_executable::{ElfAddress, Executable, FileId, GoTable, KERNEL_IMAGE_NAME, Store};
 
-use crate::file::FileNames;
+pub use crate::debug_files::{DebugFiles, Downloads};
+use crate::file::{Companions, FileNames};
 use crate::kernel::KernelSymbols;
 use crate::paged::Budget;
 
 const MAX_REMEMBERED_ADDRESSES: usize = 100_000;
+const MAX_BUILDS: usize = 1000;
+const RETRY_INTERVAL: Duration = Duration::from_secs(600);
 const IDLE: Duration = Duration::from_secs(300);
 const DWARF_RESET_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -47,22 +51,28 @@ pub enum Miss {
     NoSymbol,
     FileGone,
     FileChanged,
+    NoDebugFile,
 }
 
 impl Miss {
-    pub const ALL: [Self; 3] = [Self::NoSymbol, Self::FileGone, Self::FileChanged];
+    pub const ALL: [Self; 4] = [Self::NoSymbol, Self::FileGone, Self::FileChanged, Self::NoDebugFile];
 
     pub fn reason(self) -> &'static str {
         match self {
             Self::NoSymbol => "no symbol",
             Self::FileGone => "file gone",
             Self::FileChanged => "file changed",
+            Self::NoDebugFile => "no debug file",
         }
     }
 }
 
 pub struct Symbolizer {
     files: HashMap<FileId, (FileNames, Instant)>,
+    /// Debug files for the frames of other machines, by build id.
+    builds: HashMap<String, (Option<Arc<Executable>>, FileNames, Instant)>,
+    debug_files: DebugFiles,
+    retried_at: Instant,
     kernel: KernelSymbols,
     budget: Rc<Budget>,
     dwarf_reset_at: Instant,
@@ -71,9 +81,12 @@ pub struct Symbolizer {
 
 impl Symbolizer {
     /// Past `dwarf_bytes` of debug information in memory, names come from symbols alone.
-    pub fn new(dwarf_bytes: usize) -> Self {
+    pub fn new(dwarf_bytes: usize, debug_files: DebugFiles) -> Self {
         Self {
             files: HashMap::default(),
+            builds: HashMap::default(),
+            debug_files,
+            retried_at: Instant::now(),
             kernel: KernelSymbols::default(),
             budget: Rc::new(Budget::new(dwarf_bytes)),
             dwarf_reset_at: Instant::now(),
@@ -93,7 +106,41 @@ impl Symbolizer {
         let (names, last_used) = self.files.entry(executable.id).or_insert_with(new);
         *last_used = Instant::now();
         let go = executable.go.as_ref().map(|program| GoTable::new(program, &executable.elf));
-        Ok(move |address| names.resolve(executable, go.as_ref(), address))
+        let files = &self.debug_files;
+        Ok(move |address| names.resolve(executable, go.as_ref(), files, address))
+    }
+
+    /// For a program that is not on this machine. Addresses in a kernel's image count from the start of its text.
+    pub fn in_build(
+        &mut self,
+        id: &str,
+        is_kernel: bool,
+    ) -> Result<impl FnMut(ElfAddress) -> Result<Frames, Miss>, Miss> {
+        if !self.builds.contains_key(id) && (self.builds.len() >= MAX_BUILDS || id.len() > 128) {
+            return Err(Miss::NoDebugFile);
+        }
+        let files = &self.debug_files;
+        let new = || (files.by_id(id), FileNames::new(&self.budget), Instant::now());
+        let (file, names, last_used) = self.builds.entry(id.to_owned()).or_insert_with(new);
+        *last_used = Instant::now();
+        let file = file.as_ref().ok_or(Miss::NoDebugFile)?;
+        let go = file.go.as_ref().map(|program| GoTable::new(program, &file.elf));
+        let text = file
+            .elf
+            .sections
+            .iter()
+            .find(|section| is_kernel && section.name == ".text")
+            .map_or(0, |text| text.address.0);
+        Ok(move |ElfAddress(address)| {
+            names.resolve(file, go.as_ref(), files, ElfAddress(address.wrapping_add(text)))
+        })
+    }
+
+    /// Looks again for the debug files that were missing.
+    pub fn retry_missing(&mut self) {
+        self.files.retain(|_, (names, _)| !names.could_improve());
+        self.builds.retain(|_, (file, ..)| file.is_some());
+        self.retried_at = Instant::now();
     }
 
     /// Reads the kernel's names, unless it has them. That takes a tenth of a second.
@@ -111,19 +158,51 @@ impl Symbolizer {
         self.budget.refusals()
     }
 
+    fn all_names(&mut self) -> impl Iterator<Item = &mut FileNames> {
+        self.files
+            .values_mut()
+            .map(|(names, _)| names)
+            .chain(self.builds.values_mut().map(|(_, names, _)| names))
+    }
+
     /// Frees what is no longer of use. Call it between batches.
     pub fn tidy(&mut self, store: &Store) {
         self.files.retain(|id, (_, last_used)| store.contains(*id) && last_used.elapsed() < IDLE);
-        if self.files.values().map(|(names, _)| names.remembered()).sum::<usize>() > MAX_REMEMBERED_ADDRESSES
-        {
-            self.files.values_mut().for_each(|(names, _)| names.forget_addresses());
+        let is_full = self.builds.len() >= MAX_BUILDS;
+        self.builds
+            .retain(|_, (file, _, last_used)| last_used.elapsed() < IDLE && (file.is_some() || !is_full));
+        if self.retried_at.elapsed() > RETRY_INTERVAL {
+            self.retry_missing();
+        }
+        if self.all_names().map(|names| names.remembered()).sum::<usize>() > MAX_REMEMBERED_ADDRESSES {
+            self.all_names().for_each(FileNames::forget_addresses);
         }
         // The names found so far are remembered, so starting over gives the memory to those still missing.
         if self.budget.refusals() > self.refusals_at_reset
             && self.dwarf_reset_at.elapsed() > DWARF_RESET_INTERVAL
         {
-            self.files.values_mut().for_each(|(names, _)| names.forget_dwarf());
+            self.all_names().for_each(FileNames::forget_dwarf);
             (self.dwarf_reset_at, self.refusals_at_reset) = (Instant::now(), self.budget.refusals());
         }
+    }
+}
+
+/// Where a program's names come from, for people. It downloads nothing.
+pub fn describe_names(program: &Arc<Executable>) -> String {
+    let Companions { debug, mini, .. } =
+        Companions::find(program, &DebugFiles { directories: Vec::new(), downloads: None });
+    let has = |name| program.elf.section(name).is_some();
+    let sources = [
+        (program.go.is_some(), "Go's .gopclntab"),
+        (has(".debug_info"), "DWARF"),
+        (debug.is_some(), "a separate debug file"),
+        (mini.is_some(), "MiniDebugInfo"),
+        (has(".symtab"), ".symtab"),
+    ];
+    let found: Vec<_> = sources.into_iter().filter_map(|(is_there, name)| is_there.then_some(name)).collect();
+    if found.is_empty() {
+        "exported symbols alone; install its debug package, or set DEBUGINFOD_URLS".to_owned()
+    } else {
+        found.join(", ")
     }
 }

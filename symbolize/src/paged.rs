@@ -12,16 +12,25 @@ use profcol_executable::{Executable, FileOffset, Section};
 const PAGE: usize = 4096;
 /// What addr2line builds from a page takes about twice the page.
 const BYTES_PER_PAGE: usize = 3 * PAGE;
+/// addr2line recurses into nested entries, as deeply as a file tells it to.
+const MAX_STACK_BYTES: usize = 1 << 20;
 const MAX_STRING_BYTES: usize = 64 << 10;
 
 pub(crate) struct Budget {
     left: Cell<usize>,
     refusals: Cell<u64>,
+    /// Where the thread's stack was when this was made.
+    stack_top: usize,
+}
+
+fn stack_position() -> usize {
+    let marker = 0u8;
+    std::ptr::from_ref(std::hint::black_box(&marker)).addr()
 }
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
-        Self { left: Cell::new(bytes), refusals: Cell::new(0) }
+        Self { left: Cell::new(bytes), refusals: Cell::new(0), stack_top: stack_position() }
     }
 
     pub fn refusals(&self) -> u64 {
@@ -53,6 +62,9 @@ impl Pages {
 
     #[inline]
     fn page(&self, number: usize) -> Result<&[u8; PAGE]> {
+        if self.budget.stack_top.saturating_sub(stack_position()) > MAX_STACK_BYTES {
+            return Err(Error::Io);
+        }
         match self.pages[number].get() {
             Some(page) => Ok(page),
             None => self.fetch(number),

@@ -2,9 +2,11 @@
 //!
 //! The layouts in [`page`] and [`x86_64`] are read by the BPF walker too: `ebpf/bpf/layout.h` mirrors them.
 
+mod dwarf;
 mod end;
 pub mod page;
 mod rows;
+mod sframe;
 mod source;
 mod table;
 pub mod x86_64;

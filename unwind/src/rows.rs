@@ -1,22 +1,18 @@
 //! The rule for every address of a file, in order.
 
-use gimli::{
-    BaseAddresses, CieOrFde, CommonInformationEntry, EhFrame, EhFrameOffset, EndianSlice, LittleEndian,
-    UnwindContext, UnwindSection,
-};
+use std::ops::Range;
 
-use profcol_executable::{GoFunction, GoTable};
+use gimli::{DebugFrame, EhFrame, LittleEndian};
+use profcol_executable::GoTable;
 
 use crate::Source;
+use crate::dwarf::Frames;
 use crate::page::ADDRESS_LIMIT;
+use crate::sframe::SFrame;
 use crate::x86_64::{self, Rule};
 
 /// A shorter gap between functions is padding, or a function too small to have a frame.
 const SMALL_GAP: u64 = 16;
-/// Real entries are a few dozen bytes. Each function runs its entry's instructions again.
-const MAX_COMMON_ENTRY_BYTES: usize = 1024;
-
-type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// A rule that holds from `start` to the start of the next row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,150 +21,130 @@ pub struct Row {
     pub rule: Rule,
 }
 
-struct Function {
-    start: u64,
-    end: u64,
-    origin: Origin,
+pub(crate) struct Function {
+    pub start: u64,
+    pub end: u64,
+    /// Where its origin finds it again.
+    pub position: usize,
 }
 
+/// Where several describe a function, the first counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Origin {
-    /// At this offset in the section.
-    Entry(usize),
-    Go(GoFunction),
+    Go,
+    EhFrame,
+    DebugFrame,
+    SFrame,
+    /// Its rules are worked out from the instructions.
+    Code,
 }
 
-struct Frames<'a> {
-    section: EhFrame<Bytes<'a>>,
-    bases: BaseAddresses,
-    last_common: Option<(EhFrameOffset, CommonInformationEntry<Bytes<'a>>)>,
-}
-
-impl<'a> Frames<'a> {
-    fn common(&mut self, offset: EhFrameOffset) -> gimli::Result<CommonInformationEntry<Bytes<'a>>> {
-        if let Some((_, entry)) = self.last_common.as_ref().filter(|(at, _)| *at == offset) {
-            return Ok(entry.clone());
-        }
-        let entry = self.section.cie_from_offset(&self.bases, offset)?;
-        if entry.entry_len() > MAX_COMMON_ENTRY_BYTES {
-            return Err(gimli::Error::UnsupportedOffset);
-        }
-        self.last_common = Some((offset, entry.clone()));
-        Ok(entry)
+/// The addresses that none of the sorted `functions` covers.
+fn gaps(functions: &[(Function, Origin)]) -> Vec<Range<u64>> {
+    let (mut covered, mut gaps) = (0, Vec::new());
+    for (start, end) in functions
+        .iter()
+        .map(|(function, _)| (function.start, function.end))
+        .chain([(ADDRESS_LIMIT, ADDRESS_LIMIT)])
+    {
+        gaps.extend((start >= covered + SMALL_GAP).then_some(covered..start));
+        covered = covered.max(end);
     }
-
-    /// The functions, and whether every entry could be read.
-    fn functions(&mut self) -> (Vec<Function>, bool) {
-        let (section, bases) = (self.section, self.bases.clone());
-        let (mut entries, mut functions, mut intact) = (section.entries(&bases), Vec::new(), true);
-        while let Some(entry) = entries.next().inspect_err(|_| intact = false).ok().flatten() {
-            let CieOrFde::Fde(partial) = entry else { continue };
-            let Ok(entry) = partial.parse(|_, _, offset| self.common(offset)) else {
-                intact = false;
-                continue;
-            };
-            let (start, end) = (entry.initial_address(), entry.end_address());
-            // A linker leaves the entries of functions that it discarded at address 0.
-            if start != 0 && start < end && end < ADDRESS_LIMIT {
-                functions.push(Function { start, end, origin: Origin::Entry(entry.offset()) });
-            }
-        }
-
-        (functions, intact)
-    }
-
-    /// Gives the rows of one function. From an instruction that cannot be read, the rest is unsupported.
-    fn rows(
-        &mut self,
-        function: &Function,
-        offset: usize,
-        context: &mut UnwindContext<usize>,
-        rows: &mut Vec<Row>,
-    ) {
-        let (section, bases) = (self.section, self.bases.clone());
-        let mut covered = function.start;
-        let mut evaluate = || -> gimli::Result<()> {
-            let entry = section.fde_from_offset(&bases, offset.into(), |_, _, at| self.common(at))?;
-            if entry.is_signal_trampoline() {
-                rows.push(Row { start: covered, rule: Rule::Signal });
-                return Ok(());
-            }
-            let mut table = entry.rows(&section, &bases, context)?;
-            while let Some(row) = table.next_row()? {
-                if row.start_address() == covered && covered < row.end_address().min(function.end) {
-                    let rule = x86_64::rule_for_row(row, &section).unwrap_or(Rule::Unsupported);
-                    rows.push(Row { start: covered, rule });
-                    covered = row.end_address();
-                }
-            }
-            Ok(())
-        };
-        if evaluate().is_err() && covered < function.end {
-            rows.push(Row { start: covered, rule: Rule::Unsupported });
-        }
-    }
+    gaps
 }
 
 impl Source<'_> {
     /// Calls `emit` with rows that start at address 0, rise strictly, and each change the rule.
     pub fn for_each_row(&self, mut emit: impl FnMut(Row)) {
-        let section = EhFrame::new(&self.eh_frame, LittleEndian);
-        let bases = BaseAddresses::default().set_eh_frame(self.address.0);
-        let mut frames = Frames { section, bases, last_common: None };
-        let (mut functions, intact) = frames.functions();
-        let go =
-            self.executable.go.as_ref().map(|program| (program, GoTable::new(program, &self.executable.elf)));
-        if let Some((program, table)) = &go {
-            functions.retain(|function| !program.text.contains(&function.start));
-            let sound = table.functions().filter(|function| !function.addresses.is_empty());
-            functions.extend(sound.map(|it| Function {
-                start: it.addresses.start,
-                end: it.addresses.end,
-                origin: Origin::Go(it),
-            }));
-        }
-        functions.sort_by_key(|function| function.start);
-        // In a damaged section a gap may be a lost entry, and frame pointers would then skip frames.
-        let uncovered = if intact { Rule::FramePointer } else { Rule::Unsupported };
+        let (elf, go) = (&self.executable.elf, self.executable.go.as_ref());
+        let mut eh_frame = Frames::new(EhFrame::new(&self.eh_frame.1, LittleEndian), self.eh_frame.0.0);
+        let mut debug_frame = Frames::new(DebugFrame::new(&self.debug_frame, LittleEndian), 0);
+        let sframe = SFrame::new(&self.sframe.1, self.sframe.0.0);
+        let go_table = go.map(|program| GoTable::new(program, elf));
+        let go_functions: Vec<_> = go_table.iter().flat_map(GoTable::functions).collect();
+        let of_go = go_functions.iter().enumerate().map(|(position, it)| Function {
+            start: it.addresses.start,
+            end: it.addresses.end,
+            position,
+        });
 
-        let (mut context, mut rows) = (UnwindContext::new(), Vec::new());
-        let (mut covered, mut previous) = (0, None);
-        for function in functions.iter().map(Some).chain([None]) {
-            let start = function.map_or(ADDRESS_LIMIT, |function| function.start);
+        let mut functions = Vec::new();
+        for (origin, found) in [
+            (Origin::Go, of_go.collect()),
+            (Origin::EhFrame, eh_frame.functions()),
+            (Origin::DebugFrame, debug_frame.functions()),
+            (Origin::SFrame, sframe.as_ref().map(SFrame::functions).unwrap_or_default()),
+        ] {
+            // A linker leaves the entries of functions that it discarded at address 0.
+            let is_sound = |it: &Function| it.start != 0 && it.start < it.end && it.end < ADDRESS_LIMIT;
+            let is_own =
+                |it: &Function| origin == Origin::Go || go.is_none_or(|go| !go.text.contains(&it.start));
+            functions.extend(
+                found.into_iter().filter(|it| is_sound(it) && is_own(it)).map(|function| (function, origin)),
+            );
+        }
+        functions.sort_unstable_by_key(|(function, origin)| (function.start, *origin, function.position));
+        let from_code = x86_64::rows_from_code(self, &gaps(&functions));
+        if !from_code.is_empty() {
+            let found = from_code.iter().enumerate().map(|(position, (rows, end))| Function {
+                start: rows[0].start,
+                end: *end,
+                position,
+            });
+            functions.extend(found.map(|function| (function, Origin::Code)));
+            functions.sort_by_key(|(function, _)| function.start);
+        }
+        // Frame pointers would skip the frames of functions whose entries are lost.
+        let uncovered = if eh_frame.is_damaged { Rule::Unsupported } else { Rule::FramePointer };
+
+        let (mut rows, mut covered, mut previous) = (Vec::new(), 0, None);
+        for next in functions.iter().map(Some).chain([None]) {
+            let (start, end) =
+                next.map_or((ADDRESS_LIMIT, ADDRESS_LIMIT), |(function, _)| (function.start, function.end));
             if start < covered {
                 continue;
             }
             rows.clear();
-            match (function, &go) {
-                (Some(function @ Function { origin: Origin::Entry(offset), .. }), _) => {
-                    frames.rows(function, *offset, &mut context, &mut rows)
-                }
-                (Some(Function { origin: Origin::Go(function), .. }), Some((_, table))) => {
-                    x86_64::go_rows(function, table, &mut rows)
-                }
-                _ => {}
+            match next {
+                Some((it, Origin::Go)) => go_table
+                    .iter()
+                    .for_each(|table| x86_64::go_rows(&go_functions[it.position], table, &mut rows)),
+                Some((it, Origin::EhFrame)) => eh_frame.rows(it, &mut rows),
+                Some((it, Origin::DebugFrame)) => debug_frame.rows(it, &mut rows),
+                Some((it, Origin::SFrame)) => sframe.iter().for_each(|sframe| sframe.rows(it, &mut rows)),
+                Some((it, Origin::Code)) => rows.extend(&from_code[it.position].0),
+                None => {}
             }
-            let gap =
-                Gap { start: covered, end: start, before: previous, after: rows.first().map(|row| row.rule) };
-            for row in self.gap_rows(&gap, uncovered).into_iter().flatten().chain(rows.iter().copied()) {
+            let in_gap =
+                self.gap_rows(covered..start, [previous, rows.first().map(|row| row.rule)], uncovered);
+            for row in in_gap.into_iter().flatten().chain(rows.iter().copied()) {
                 if previous.replace(row.rule) != Some(row.rule) {
                     emit(row);
                 }
             }
-            covered = function.map_or(ADDRESS_LIMIT, |function| function.end);
+            covered = end;
         }
     }
 
-    fn gap_rows(&self, gap: &Gap, uncovered: Rule) -> [Option<Row>; 3] {
+    fn gap_rows(
+        &self,
+        gap: Range<u64>,
+        [before, after]: [Option<Rule>; 2],
+        uncovered: Rule,
+    ) -> [Option<Row>; 3] {
         let row = |start, end, rule| (start < end).then_some(Row { start, rule });
         let entry = self.executable.elf.entry.0;
-        if (gap.start..gap.end).contains(&entry)
+        if gap.contains(&entry)
             && let Some(len) = x86_64::entry_stub_len(&self.code(entry, x86_64::ENTRY_STUB_BYTES))
         {
             let stub_end = gap.end.min(entry + len);
-            let stub = row(entry, stub_end, Rule::Outermost);
-            return [row(gap.start, entry, uncovered), stub, row(stub_end, gap.end, uncovered)];
+            return [
+                row(gap.start, entry, uncovered),
+                row(entry, stub_end, Rule::Outermost),
+                row(stub_end, gap.end, uncovered),
+            ];
         }
-        let rule = match (gap.end - gap.start, gap.before, gap.after) {
+        let rule = match (gap.end - gap.start, before, after) {
             (SMALL_GAP.., _, _) => uncovered,
             (1.., _, Some(Rule::Outermost)) if x86_64::starts_with_syscall(&self.code(gap.start, 2)) => {
                 Rule::AfterClone
@@ -178,12 +154,4 @@ impl Source<'_> {
         };
         [row(gap.start, gap.end, rule), None, None]
     }
-}
-
-/// Addresses that no entry covers, and the rules on either side.
-struct Gap {
-    start: u64,
-    end: u64,
-    before: Option<Rule>,
-    after: Option<Rule>,
 }

@@ -1,6 +1,6 @@
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
 use object::elf::PT_GNU_EH_FRAME;
-use profcol_executable::{Elf, ElfAddress, Error, Executable};
+use profcol_executable::{Elf, ElfAddress, Error, Executable, FileOffset};
 use sha2::{Digest, Sha256};
 
 /// Chromium, among the largest programs there are, has a tenth of this.
@@ -9,8 +9,9 @@ const MAX_SECTION_BYTES: u64 = 256 << 20;
 /// What a file's table is made from.
 pub struct Source<'a> {
     pub(crate) executable: &'a Executable,
-    pub(crate) eh_frame: Vec<u8>,
-    pub(crate) address: ElfAddress,
+    pub(crate) eh_frame: (ElfAddress, Vec<u8>),
+    pub(crate) debug_frame: Vec<u8>,
+    pub(crate) sframe: (ElfAddress, Vec<u8>),
 }
 
 impl<'a> Source<'a> {
@@ -20,24 +21,46 @@ impl<'a> Source<'a> {
             Some(section) => Some((section.address, (section.offset, section.size))),
             None => address_from_header(elf).and_then(|address| Some((address, elf.locate(address)?))),
         };
-        let Some((address, (offset, size))) = place else {
-            return Ok(Self { executable, eh_frame: Vec::new(), address: ElfAddress(0) });
+        let (address, (offset, size)) = place.unwrap_or((ElfAddress(0), (FileOffset(0), 0)));
+        let eh_frame = (address, elf.contents.read(offset, size, MAX_SECTION_BYTES)?);
+        let read = |name| {
+            elf.section(name).and_then(|it| Some((it.address, elf.read_section(it, MAX_SECTION_BYTES).ok()?)))
         };
-        Ok(Self { executable, eh_frame: elf.contents.read(offset, size, MAX_SECTION_BYTES)?, address })
+        // Go's own table has all that its `.debug_frame` does.
+        let debug_frame =
+            executable.go.is_none().then(|| read(".debug_frame")).flatten().map(|(_, bytes)| bytes);
+        let sframe = read(".sframe").unwrap_or((ElfAddress(0), Vec::new()));
+        Ok(Self { executable, eh_frame, debug_frame: debug_frame.unwrap_or_default(), sframe })
+    }
+
+    /// What the rules come from, for people.
+    pub fn describe(&self) -> String {
+        // The C runtime's stubs give nearly every file a little `.eh_frame`.
+        let text = self.executable.elf.section(".text").map_or(0, |text| text.size);
+        let is_sparse =
+            ((self.eh_frame.1.len() + self.debug_frame.len() + self.sframe.1.len()) as u64) < text / 100;
+        let parts = [
+            (self.executable.go.is_some(), "Go's .gopclntab"),
+            (!self.eh_frame.1.is_empty(), ".eh_frame"),
+            (!self.debug_frame.is_empty(), ".debug_frame"),
+            (!self.sframe.1.is_empty(), ".sframe"),
+            (is_sparse && self.executable.go.is_none(), "following its instructions, or else frame pointers"),
+        ];
+        parts.into_iter().filter_map(|(is_used, name)| is_used.then_some(name)).collect::<Vec<_>>().join(", ")
     }
 
     /// Equal for files that have the same table, such as copies of one library in many images.
     pub fn digest(&self) -> [u8; 32] {
-        let places = [self.address.0, self.executable.elf.entry.0].map(u64::to_le_bytes);
-        let entry_code = self.code(self.executable.elf.entry.0, crate::x86_64::ENTRY_STUB_BYTES);
-        // Reading a Go program's table only to compare it would cost as much as compiling it.
-        let of_go =
-            Vec::from_iter(self.executable.go.as_ref().map(|_| self.executable.id.0.get().to_le_bytes()));
-        Sha256::new()
-            .chain_update(places.as_flattened())
-            .chain_update(entry_code)
-            .chain_update(&self.eh_frame)
-            .chain_update(of_go.as_flattened())
+        let Executable { id, build_ids, htlhash, .. } = self.executable;
+        // Some rules come from the code, which is too large to hash. A build id stands for it.
+        let code = build_ids.gnu.clone().or(build_ids.go.clone()).unwrap_or_else(|| id.0.to_string());
+        let parts =
+            [code.as_bytes(), htlhash.as_bytes(), &self.eh_frame.1, &self.debug_frame, &self.sframe.1];
+        parts
+            .into_iter()
+            .fold(Sha256::new(), |digest, part| {
+                digest.chain_update(part.len().to_le_bytes()).chain_update(part)
+            })
             .finalize()
             .into()
     }

@@ -1,6 +1,7 @@
-//! `profcol record`: the usual pipeline, ending in memory instead of a backend.
+//! `profcol record`: one profile, into a file.
 
 mod child;
+mod recorder;
 mod sink;
 mod summary;
 
@@ -8,15 +9,14 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
-use profcol_config::Config;
-use profcol_pipeline::{Graph, Plan, Registry, Shared};
+use profcol_pipeline::Registry;
 use profcol_process::Task;
 use profcol_profiling_receiver::{
     CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, Follow, ProfilingFactory, SAMPLES_LOST, SAMPLES_TAKEN,
 };
 
 use self::child::{Child, Limits};
-use self::sink::Sink;
+pub use self::recorder::Recorder;
 use crate::Failure;
 use crate::cli::Record;
 use crate::output::Output;
@@ -24,39 +24,27 @@ use crate::signals::StopSignals;
 use crate::terminal::{as_text, say};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
-const RING_BYTES: u64 = 16 << 20;
 
-fn pipeline(options: &Record) -> String {
-    let frequency = options.frequency;
-    format!(
-        "yaml:
-receivers: {{profiling: {{samples_per_second: {frequency}, reporter_interval: 1s, kernel_memory_mib: 256}}}}
-processors: {{symbolize: {{dwarf_memory_mib: 1024, timeout: 2m}}}}
-exporters: {{record: }}
-service: {{pipelines: {{profiles: {{receivers: [profiling], processors: [symbolize], exporters: [record]}}}}}}"
-    )
+/// The process that has the id, or a thread of that id.
+pub fn running_process(id: u32) -> Result<u32, String> {
+    Task(id)
+        .process()
+        .filter(|process| Task(*process).is_running())
+        .ok_or(format!("there is no process {id} in this PID namespace"))
 }
 
-pub async fn run(options: Record, mut registry: Registry) -> Result<ExitCode, Failure> {
+pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failure> {
     let output = Output::prepare(&options.output)?;
     let follow = match options.pid {
-        Some(pid) => {
-            let process = Task(pid).process().filter(|process| Task(*process).is_running());
-            Follow::Process(process.ok_or(format!("there is no process {pid} in this PID namespace"))?)
-        }
+        Some(pid) => Follow::Process(running_process(pid)?),
         None if options.command.is_empty() => Follow::Everything,
         None => Follow::Descendants,
     };
-    let (sink, shared, limits) = (Sink::default(), Shared::default(), Limits::current());
-    registry.receiver(ProfilingFactory {
-        follow,
-        ring_bytes: Some(RING_BYTES),
-        cross_check: options.cross_check,
-    });
-    registry.exporter(sink.clone());
-    let mut graph = Graph::build(&Plan::new(Config::load(&[pipeline(&options)], &[])?, &registry)?, &shared)?;
-    let mut signals = StopSignals::catch()?;
-    graph.start().await?;
+    let (limits, mut signals) = (Limits::current(), StopSignals::catch()?);
+    let factory =
+        ProfilingFactory { follow, cross_check: options.cross_check, ..ProfilingFactory::default() };
+    let recorder = Recorder::start(registry, factory, Recorder::config(options.frequency)).await?;
+    let (sink, telemetry) = (recorder.sink.clone(), recorder.shared.telemetry.clone());
 
     let mut child =
         match options.command.split_first().map(|(program, rest)| Child::spawn(program, rest, limits)) {
@@ -81,23 +69,23 @@ pub async fn run(options: Record, mut registry: Registry) -> Result<ExitCode, Fa
         if matches!(follow, Follow::Process(pid) if !Task(pid).is_running()) || sink.is_full() {
             break false;
         }
-        let samples = shared.telemetry.total(SAMPLES_TAKEN);
+        let samples = telemetry.total(SAMPLES_TAKEN);
         progress.set_message(format!("{:.0} s, {samples} samples", started.elapsed().as_secs_f64()));
     };
     let elapsed = started.elapsed();
     progress.set_message("naming functions");
-    graph.stop(None).await;
+    let is_full = sink.is_full();
+    let profiles = recorder.finish().await;
     progress.finish_and_clear();
 
-    if sink.is_full() {
+    if is_full {
         say(&format!("The recording ended early, at {} MiB of samples.", sink::MAX_BYTES >> 20));
     }
-    let profiles = sink.finish();
     let written = output.write(&profiles);
-    say(&summary::describe(&profiles, elapsed, shared.telemetry.total(SAMPLES_LOST)));
+    say(&summary::describe(&profiles, elapsed, telemetry.total(SAMPLES_LOST)));
     if options.cross_check {
         let [agreed, differed] =
-            [CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED].map(|name| shared.telemetry.total(name));
+            [CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED].map(|name| telemetry.total(name));
         say(&format!("The two walkers agreed on {agreed} stacks and differed on {differed}."));
     }
     if written.is_ok() {

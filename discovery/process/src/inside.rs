@@ -3,21 +3,26 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use crate::Task;
 
 /// It stays tied to the address space that it was opened on, through exec and reuse of the PID.
-pub struct AddressSpace(File);
+pub struct AddressSpace(Task, Arc<File>);
 
 impl AddressSpace {
     pub fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        self.0.read_exact_at(into, address).ok()
+        let (file, mut bytes) = (self.1.clone(), vec![0; into.len()]);
+        into.copy_from_slice(
+            &self.0.in_time(move || file.read_exact_at(&mut bytes, address).ok().map(|()| bytes))?,
+        );
+        Some(())
     }
 }
 
 impl Task {
     pub fn address_space(self) -> Option<AddressSpace> {
-        File::open(self.path("mem")).ok().map(AddressSpace)
+        self.in_time(move || Some(AddressSpace(self, File::open(self.path("mem")).ok()?.into())))
     }
 
     /// The size of all mappings, in pages. It is a cheap sign that they have changed.
@@ -32,7 +37,11 @@ impl Task {
     }
 
     /// The start of the first mapping whose name begins with one of `prefixes`.
-    pub fn find_mapping(self, prefixes: &[&[u8]]) -> Option<u64> {
+    pub fn find_mapping(self, prefixes: &'static [&[u8]]) -> Option<u64> {
+        self.in_time(move || self.search_mappings(prefixes))
+    }
+
+    fn search_mappings(self, prefixes: &[&[u8]]) -> Option<u64> {
         let lines = BufReader::with_capacity(16 << 10, File::open(self.path("maps")).ok()?).split(b'\n');
         lines.map_while(Result::ok).find_map(|line| {
             let name = line.splitn(6, |byte| *byte == b' ').nth(5)?.trim_ascii_start();

@@ -28,6 +28,11 @@ impl Task {
         format!("/proc/{}/{name}", self.0)
     }
 
+    /// A process's memory can be backed by a mount that has stalled, or be locked while it waits for one.
+    fn in_time<T: Send + 'static>(self, work: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
+        profcol_executable::Source::Process(self.0).in_time(work)?
+    }
+
     pub fn executable_path(self) -> Option<Vec<u8>> {
         let path = fs::read_link(self.path("exe")).ok()?.into_os_string().into_vec();
         Some(maps::without_deleted(&path).to_vec())
@@ -63,11 +68,16 @@ impl Task {
 
     /// The variables among `names` that the process started with.
     pub fn environment(self, names: &[&str]) -> Vec<(String, String)> {
-        let mut bytes = Vec::new();
-        if !names.is_empty() {
-            let file = File::open(self.path("environ"));
-            let _ = file.and_then(|file| file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut bytes));
-        }
+        let read = move || {
+            let mut bytes = Vec::new();
+            File::open(self.path("environ"))
+                .ok()?
+                .take(MAX_ENVIRONMENT_BYTES)
+                .read_to_end(&mut bytes)
+                .ok()
+                .map(|_| bytes)
+        };
+        let bytes = self.in_time(read).unwrap_or_default();
         let value_of = |name: &&str| {
             let mut entries = bytes.split(|byte| *byte == 0);
             let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;

@@ -63,6 +63,10 @@ pub(crate) fn without_deleted(path: &[u8]) -> &[u8] {
 impl Task {
     /// In order of address. Nothing if the task has no address space any more.
     pub fn code_mappings(self) -> Option<Vec<CodeMapping>> {
+        self.in_time(move || self.read_code_mappings())
+    }
+
+    pub(crate) fn read_code_mappings(self) -> Option<Vec<CodeMapping>> {
         let lines = BufReader::with_capacity(16 << 10, File::open(self.path("maps")).ok()?).split(b'\n');
         let mappings: Vec<_> =
             lines.map_while(Result::ok).filter_map(|line| CodeMapping::parse(&line)).collect();

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use profcol_executable::{Handle, Source};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use crate::maps::without_deleted;
@@ -31,13 +32,22 @@ fn unchanged_since(metadata: &Metadata, time: SystemTime) -> bool {
 
 impl Task {
     /// Opens the file of `mapping`, which is known to have been in place at `mapped_at`.
-    pub fn open_mapped(self, mapping: &CodeMapping, mapped_at: SystemTime) -> Option<File> {
+    pub fn open_mapped(self, mapping: &CodeMapping, mapped_at: SystemTime) -> Option<Handle> {
+        let (device, mapping) = (rustix::fs::makedev(mapping.device.0, mapping.device.1), mapping.clone());
+        Source::Device(device).in_time(move || Handle::new(self.find_and_open(&mapping, mapped_at)?).ok())?
+    }
+
+    pub fn root(self) -> Option<OwnedFd> {
+        self.in_time(move || rustix::fs::open(self.path("root"), LOOK, Mode::empty()).ok())
+    }
+
+    fn find_and_open(self, mapping: &CodeMapping, mapped_at: SystemTime) -> Option<File> {
         let in_range = |range: &CodeMapping| {
             self.through_link(&format!("map_files/{:x}-{:x}", range.start, range.end), mapping, mapped_at)
         };
         // The kernel may have split or joined the range since.
         let in_current_range = || {
-            let current = self.code_mappings()?;
+            let current = self.read_code_mappings()?;
             in_range(current.iter().find(|now| now.start < mapping.end && mapping.start < now.end)?)
         };
         let handle = in_range(mapping)

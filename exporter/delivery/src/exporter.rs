@@ -111,6 +111,10 @@ impl Component for Exporter {
         Ok(())
     }
 
+    async fn probe(&self) -> Option<Result<(), String>> {
+        self.inner.probe().await
+    }
+
     async fn stop(&self, stop: Stop) {
         self.own_phase.send_replace(Phase::Stopping);
         let dispatchers = std::mem::take(&mut *lock(&self.dispatchers));

@@ -17,7 +17,9 @@ use complaints::Complaints;
 pub use disk::Storage;
 use exporter::Exporter;
 use futures_util::FutureExt;
-use profcol_pipeline::{Component, ConsumeError, Consumer, Context, Data, Invalid, Signal, async_trait};
+use profcol_pipeline::{
+    Component, ConsumeError, Consumer, Context, Data, Invalid, Signal, StartError, Stop, async_trait,
+};
 use retry::Retry;
 use settings::RetrySettings;
 pub use settings::{QueueSettings, Settings};
@@ -63,13 +65,40 @@ pub fn to_backend(
         let server = server.clone();
         async move { within(timeout, server.send(signal, packed)).await }.boxed()
     });
-    Exporter::create(backend.clone(), settings.sending_queue.active(), context, |phase, complaints| {
-        let layers =
-            ServiceBuilder::new().layer_fn(|inner| Split::new(backend.clone(), inner)).layer_fn(|inner| {
-                Retry::new(settings.retry_on_failure, phase.clone(), complaints.clone(), inner)
-            });
-        Sender::new(layers.service(attempt))
-    })
+    Exporter::create(
+        Arc::new(Probed(backend.clone())),
+        settings.sending_queue.active(),
+        context,
+        |phase, complaints| {
+            let layers = ServiceBuilder::new().layer_fn(|inner| Split::new(backend.clone(), inner)).layer_fn(
+                |inner| Retry::new(settings.retry_on_failure, phase.clone(), complaints.clone(), inner),
+            );
+            Sender::new(layers.service(attempt))
+        },
+    )
+}
+
+struct Probed<B>(Arc<B>);
+
+#[async_trait]
+impl<B: Backend> Component for Probed<B> {
+    async fn start(&self) -> Result<(), StartError> {
+        self.0.start().await
+    }
+
+    async fn stop(&self, why: Stop) {
+        self.0.stop(why).await;
+    }
+
+    /// A request without samples shows whether there is an endpoint, and leaves nothing in the backend.
+    async fn probe(&self) -> Option<Result<(), String>> {
+        let attempt = async {
+            self.0.start().await?;
+            let packed = self.0.pack(&self.0.encode(&Data::Profiles(Arc::default())))?;
+            Ok::<_, StartError>(within(Duration::from_secs(10), self.0.send(Signal::Profiles, packed)).await?)
+        };
+        Some(attempt.await.map_err(|error| format!("{error}; check `endpoint`, `tls` and the credentials")))
+    }
 }
 
 /// An exporter that writes on this machine. It gets the usual counters, and a queue if one is set.

@@ -4,10 +4,14 @@ mod chains;
 mod commands;
 mod correlation;
 mod deployment;
+mod diagnosis;
 mod export;
+mod identity;
 mod interop;
 mod kubernetes;
 mod manual;
+mod names;
+mod native;
 mod pipelines;
 mod pprof;
 mod record;
@@ -21,7 +25,11 @@ fn main() -> std::process::ExitCode {
         commands::add,
         correlation::add,
         deployment::add,
+        diagnosis::add,
         export::add,
+        identity::add,
+        names::add,
+        native::add,
         kubernetes::add,
         spans::add,
         interop::add,

@@ -1,7 +1,9 @@
 //! The `symbolize` processor: gives frames their functions, files and lines.
 
+mod debuginfod;
 mod worker;
 
+use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,22 +15,29 @@ use profcol_pipeline::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::debuginfod::Debuginfod;
 use crate::worker::{Job, Worker};
 
 const MAX_WAITING_BATCHES: usize = 256;
-/// DWARF can nest deeply, and a stack takes memory only as far as it is used.
-const STACK_BYTES: usize = 64 << 20;
+const STACK_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Config {
     dwarf_memory_mib: u32,
     timeout: Duration,
+    debug_directories: Vec<PathBuf>,
+    debuginfod: debuginfod::Settings,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { dwarf_memory_mib: 64, timeout: Duration::from_secs(20) }
+        Self {
+            dwarf_memory_mib: 64,
+            timeout: Duration::from_secs(20),
+            debug_directories: vec!["/usr/lib/debug".into()],
+            debuginfod: Default::default(),
+        }
     }
 }
 
@@ -48,12 +57,11 @@ impl ProcessorFactory for SymbolizeFactory {
         next: Next,
     ) -> Result<Arc<dyn Consumer>, Invalid> {
         Invalid::unless(!config.timeout.is_zero(), "timeout", "must be above 0")?;
+        let debuginfod =
+            Debuginfod::new(&config.debuginfod, context).map_err(|error| error.under("debuginfod"))?;
         let (jobs, inbox) = sync_channel(MAX_WAITING_BATCHES);
         Ok(Arc::new(Symbolize {
-            unstarted: Mutex::new(Some((
-                Worker::new(context, (config.dwarf_memory_mib as usize) << 20),
-                inbox,
-            ))),
+            unstarted: Mutex::new(Some((Worker::new(context, config, debuginfod), inbox))),
             jobs,
             timeout: config.timeout,
             skipped: context.counter("profcol_symbolize_batches_skipped", &[]),
@@ -96,7 +104,12 @@ impl Component for Symbolize {
 impl Consumer for Symbolize {
     async fn consume(&self, mut batch: Batch) -> Result<(), ConsumeError> {
         if let Data::Profiles(profiles) = &mut batch.data
-            && profiles.dictionary.mappings.iter().any(|mapping| mapping.local_file.is_some())
+            && profiles
+                .dictionary
+                .mappings
+                .iter()
+                .any(|mapping| mapping.local_file.is_some() || !mapping.attributes.is_empty())
+            && profiles.dictionary.locations().skip(1).any(|location| location.lines.is_empty())
         {
             match self.named(profiles.dictionary.clone()).await {
                 Some(dictionary) => Arc::make_mut(profiles).dictionary = Arc::new(dictionary),

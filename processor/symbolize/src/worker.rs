@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use profcol_executable::{ElfAddress, FileId, Store};
-use profcol_model::{Dictionary, DictionaryBuilder, Function, Line, MappingIndex, Ragged};
+use profcol_executable::{ElfAddress, FileId, KERNEL_IMAGE_NAME, Store};
+use profcol_model::{Dictionary, DictionaryBuilder, Function, Line, MappingIndex, Ragged, keys};
 use profcol_pipeline::{Context, Meter};
-use profcol_symbolize::{Frame, Miss, Symbolizer};
+use profcol_symbolize::{DebugFiles, Frame, Frames, Miss, Symbolizer};
 use tokio::sync::oneshot;
+
+use crate::Config;
+use crate::debuginfod::Debuginfod;
 
 pub(crate) struct Job {
     pub dictionary: Arc<Dictionary>,
@@ -18,7 +21,8 @@ pub(crate) struct Job {
 
 pub(crate) struct Worker {
     store: Arc<Store>,
-    dwarf_bytes: usize,
+    config: Config,
+    debuginfod: Option<Debuginfod>,
     is_first: Cell<bool>,
     named: Meter,
     missed: [Meter; Miss::ALL.len()],
@@ -26,10 +30,11 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn new(context: &Context<'_>, dwarf_bytes: usize) -> Self {
+    pub fn new(context: &Context<'_>, config: &Config, debuginfod: Option<Debuginfod>) -> Self {
         Self {
             store: context.shared(""),
-            dwarf_bytes,
+            config: config.clone(),
+            debuginfod,
             is_first: Cell::new(true),
             named: context.counter("profcol_symbolize_locations_named", &[]),
             missed: Miss::ALL.map(|miss| {
@@ -40,10 +45,20 @@ impl Worker {
     }
 
     pub fn run(self, inbox: &Receiver<Job>) {
-        let mut symbolizer = Symbolizer::new(self.dwarf_bytes);
+        let downloads = self.debuginfod.clone().map(|it| Box::new(it) as _);
+        let files = DebugFiles { directories: self.config.debug_directories.clone(), downloads };
+        let (mut symbolizer, mut arrivals) =
+            (Symbolizer::new((self.config.dwarf_memory_mib as usize) << 20, files), 0);
         loop {
             match inbox.recv_timeout(Duration::from_secs(60)) {
                 Ok(job) if !job.reply.is_closed() => {
+                    if std::mem::replace(
+                        &mut arrivals,
+                        self.debuginfod.as_ref().map_or(0, Debuginfod::arrivals),
+                    ) != arrivals
+                    {
+                        symbolizer.retry_missing();
+                    }
                     let refusals = symbolizer.budget_refusals();
                     let _ = job.reply.send(self.name(&job.dictionary, &mut symbolizer));
                     self.over_budget.add((symbolizer.budget_refusals() - refusals) as usize);
@@ -57,24 +72,27 @@ impl Worker {
 
     fn name(&self, old: &Dictionary, symbolizer: &mut Symbolizer) -> Dictionary {
         let mut unnamed: Vec<(MappingIndex, u64, usize)> = (old.locations().enumerate())
-            .filter(|(_, location)| location.lines.is_empty())
+            // Only a profiler that states a frame's type gives addresses as the file has them.
+            .filter(|(_, location)| {
+                location.lines.is_empty() && old.find(location.attributes, keys::FRAME_TYPE).is_some()
+            })
             .map(|(position, location)| (location.mapping, location.address, position))
             .collect();
         unnamed.sort_unstable();
 
         // Any profiled program soon shows a kernel frame, so this cost belongs to the start.
-        if self.is_first.replace(false) {
+        if old.mappings.iter().any(|mapping| mapping.local_file.is_some()) && self.is_first.replace(false) {
             symbolizer.load_kernel();
         }
         let mut builder = DictionaryBuilder::from(old.clone());
         let mut found: Vec<(usize, Line)> = Vec::new();
         for of_mapping in unnamed.chunk_by(|a, b| a.0 == b.0) {
             let mapping = old.mapping(of_mapping[0].0);
-            let Some(file) = mapping.local_file.map(FileId) else { continue };
+            let file = mapping.local_file.map(FileId);
             let count = |result: Result<(), Miss>| {
                 result.map_or_else(|miss| &self.missed[miss as usize], |()| &self.named).add(1)
             };
-            if file == FileId::KERNEL {
+            if file == Some(FileId::KERNEL) {
                 for &(_, offset, position) in of_mapping {
                     count(symbolizer.kernel_name(old.string(mapping.filename), offset).map(|name| {
                         let name = builder.string(name);
@@ -85,15 +103,29 @@ impl Worker {
                 }
                 continue;
             }
-            let executable = self.store.get(file).ok_or(Miss::FileGone);
-            let mut names =
-                executable.as_ref().map_err(|miss| *miss).and_then(|file| symbolizer.in_file(file));
-            for &(_, address, position) in of_mapping {
-                let frames =
-                    names.as_mut().map_err(|miss| *miss).and_then(|resolve| resolve(ElfAddress(address)));
-                count(frames.map(|frames| {
-                    found.extend(frames.iter().map(|frame| (position, line(frame, &mut builder))))
-                }));
+            let mut add_all =
+                |mut resolve: Result<&mut dyn FnMut(ElfAddress) -> Result<Frames, Miss>, Miss>| {
+                    for &(_, address, position) in of_mapping {
+                        let frames = resolve
+                            .as_mut()
+                            .map_err(|miss| *miss)
+                            .and_then(|resolve| resolve(ElfAddress(address)));
+                        count(frames.map(|frames| {
+                            found.extend(frames.iter().map(|frame| (position, line(frame, &mut builder))))
+                        }));
+                    }
+                };
+            let build_id = old.find(&mapping.attributes, keys::BUILD_ID_GNU).and_then(|id| id.as_str());
+            let is_kernel = old.string(mapping.filename) == KERNEL_IMAGE_NAME;
+            match (file.and_then(|file| self.store.get(file)), build_id) {
+                (Some(file), _) => {
+                    add_all(symbolizer.in_file(&file).as_mut().map(|it| it as _).map_err(|miss| *miss))
+                }
+                (None, Some(id)) => add_all(
+                    symbolizer.in_build(id, is_kernel).as_mut().map(|it| it as _).map_err(|miss| *miss),
+                ),
+                (None, None) if file.is_some() => add_all(Err(Miss::FileGone)),
+                (None, None) => {}
             }
         }
 

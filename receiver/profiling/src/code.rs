@@ -1,11 +1,13 @@
 //! One executable mapping, and the file behind it.
 
 use std::cell::{Cell, OnceCell};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
-use profcol_executable::{ElfAddress, Executable, FileId, FileOffset, Store};
+use profcol_executable::{ElfAddress, Executable, FileId, FileOffset, Origin, Store};
 use profcol_model::MappingIndex;
 use profcol_process::{CodeKind, CodeMapping, Task};
 
@@ -90,6 +92,15 @@ impl Opener {
         };
         match self.store.add_file(file) {
             Ok(executable) => {
+                if executable.origin.get().is_none()
+                    && let Some((pid, root)) = tasks.iter().find_map(|task| Some((task.0, task.root()?)))
+                {
+                    let _ = executable.origin.set(Origin {
+                        pid,
+                        root: root.into(),
+                        path: OsStr::from_bytes(mapping.file_path()).into(),
+                    });
+                }
                 self.seen.insert(key, executable.id);
                 Ok(executable)
             }

@@ -3,8 +3,10 @@
 mod code;
 mod config;
 mod counters;
+mod facts;
 mod handover;
 mod identity;
+mod kernel;
 mod process;
 mod profiler;
 mod regions;
@@ -16,10 +18,12 @@ mod tables;
 mod targets;
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 pub use counters::{CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, SAMPLES_LOST, SAMPLES_TAKEN};
+pub use facts::{Facts, MappingFacts};
+pub use profcol_ebpf::{Verdict, examine_host};
 use profcol_executable::Store;
 use profcol_pipeline::{
     Component, Context, Factory, Invalid, Outputs, ReceiverFactory, Signal, StartError, Stop, async_trait,
@@ -44,13 +48,15 @@ pub enum Follow {
 }
 
 /// Its fields are what `profcol record` sets beyond the YAML.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct ProfilingFactory {
     pub follow: Follow,
     /// A short recording sees many processes start, and each needs room for copies of its first stacks.
     pub ring_bytes: Option<u64>,
     /// Walks every stack a second time in user space, and counts where the two walks differ.
     pub cross_check: bool,
+    /// Is filled in at the start for the process that is followed, which is then sampled whatever `targets` says.
+    pub facts: Option<Arc<OnceLock<Facts>>>,
 }
 
 impl Factory for ProfilingFactory {
@@ -71,7 +77,7 @@ impl ReceiverFactory for ProfilingFactory {
             outputs.get(Signal::Profiles).ok_or_else(|| Invalid::new("", "it is in no profiles pipeline"))?;
         let setup = Setup {
             config: config.clone(),
-            options: *self,
+            options: self.clone(),
             targets: Targets::new(&config.targets, context)?,
             store: context.shared(""),
             counters: Counters::new(context),

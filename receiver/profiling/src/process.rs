@@ -55,7 +55,7 @@ pub(crate) fn is_replaced(pid: u32, sideband: &Sideband) -> bool {
     sideband.upcoming().any(|event| match event.change {
         Change::Lost => true,
         Change::Exec | Change::Forked { .. } => event.pid == pid,
-        Change::Mapped(_) | Change::Exited => false,
+        Change::Mapped(_) | Change::Exited | Change::KernelSymbol { .. } => false,
     })
 }
 
@@ -254,6 +254,7 @@ impl Processes {
                     process.withdraw(pid, bpf);
                 }
             }
+            Change::KernelSymbol { .. } => {}
             Change::Exited => self.get(pid).life = Life::MainThreadEnded,
             Change::Lost => self.0.iter_mut().for_each(|(pid, process)| {
                 process.forget(*pid, bpf);

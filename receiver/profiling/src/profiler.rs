@@ -8,7 +8,7 @@ use profcol_pipeline::StartError;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 
-use crate::report::Kernel;
+use crate::kernel::Kernel;
 use crate::state::State;
 use crate::{Follow, Setup};
 
@@ -32,7 +32,7 @@ pub(crate) struct Profiler {
 
 impl Profiler {
     pub fn start(setup: Setup) -> Result<Self, StartError> {
-        let (config, options) = (&setup.config, setup.options);
+        let (config, options) = (&setup.config, &setup.options);
         let (sampler, bpf, ring) = Sampler::load(&Settings {
             samples_per_second: config.samples_per_second,
             memory_bytes: u64::from(config.kernel_memory_mib) << 20,
@@ -52,11 +52,12 @@ impl Profiler {
 
         let kernel = Kernel::read();
         let mut losses = profcol_ebpf::missing_optional_capabilities();
-        if kernel.layout.modules.is_empty() && !losses.iter().any(|loss| loss.contains("kernel frames")) {
+        if kernel.hides_addresses() && !losses.iter().any(|loss| loss.contains("kernel frames")) {
             losses.push("kernel frames have no names, because kernel.kptr_restrict hides their addresses");
         }
         let state = State::new(setup, bpf, kernel, sampler.period_nanos());
         let mut profiler = Self { sampler, ring, state, is_sampling: false, upkeeps: 0, lost_so_far: 0 };
+        profiler.state.gather_facts();
         profiler.draw_lot();
         profiler.attach()?;
         losses.into_iter().for_each(|loss| tracing::warn!("{loss}"));

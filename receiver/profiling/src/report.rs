@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
-use profcol_executable::{FileId, KernelLayout};
+use profcol_executable::FileId;
 use profcol_model::{
     AttributeIndex, DictionaryBuilder, Function, INCOMPLETE_PREFIX, Line, Link, LinkIndex, Location,
     LocationIndex, Mapping, MappingIndex, Profile, Profiles, Resource, ResourceProfiles, Sample, Samples,
@@ -17,6 +17,7 @@ use profcol_unwind::End;
 
 use crate::code::Code;
 use crate::identity::{Identity, base_name};
+use crate::kernel::Kernel;
 use crate::regions::Regions;
 
 const SCHEMA_URL: &str = "https://opentelemetry.io/schemas/1.37.0";
@@ -32,20 +33,6 @@ struct Row {
     labels: usize,
     link: LinkIndex,
     stack: StackIndex,
-}
-
-/// The kernel's layout, with the build ids that have been read.
-#[derive(Default)]
-pub(crate) struct Kernel {
-    pub layout: KernelLayout,
-    pub has_unknown_addresses: bool,
-    build_ids: HashMap<u64, Option<String>>,
-}
-
-impl Kernel {
-    pub fn read() -> Self {
-        Self { layout: KernelLayout::read(), ..Self::default() }
-    }
 }
 
 pub(crate) struct Report {
@@ -87,7 +74,10 @@ impl Report {
     }
 
     pub fn add_kernel_frames(&mut self, frames: &[u64], kernel: &mut Kernel) {
-        for (depth, address) in frames.iter().enumerate() {
+        // Frames that cannot be told apart are shown as one.
+        for (depth, address) in
+            frames.iter().enumerate().take(if kernel.hides_addresses() { 1 } else { usize::MAX })
+        {
             let address = address.wrapping_sub(u64::from(depth > 0));
             let known = self.kernel_locations.get(&address).copied();
             let location = known.unwrap_or_else(|| self.kernel_location(address, kernel));
@@ -97,19 +87,22 @@ impl Report {
 
     /// The address is an offset in its module, so that the kernel's random placement stays on the host.
     fn kernel_location(&mut self, address: u64, kernel: &mut Kernel) -> LocationIndex {
-        let module = kernel.layout.module_at(address);
-        kernel.has_unknown_addresses |= module.is_none();
-        let (mapping, offset) = module.map_or((MappingIndex::UNSET, 0), |module| {
-            let build_id = kernel.build_ids.entry(module.start).or_insert_with(|| module.build_id());
-            let mapping = Mapping {
-                filename: self.dictionary.string(&module.name),
-                attributes: self.attributes([(keys::BUILD_ID_GNU, build_id.as_deref())]),
-                local_file: Some(FileId::KERNEL.0),
-                ..Mapping::default()
-            };
-            (self.dictionary.mapping(mapping), address - module.start)
-        });
-        let location = self.location(mapping, offset, keys::FRAME_KERNEL, &[]);
+        let location = match kernel.module_at(address) {
+            Some((module, build_id)) => {
+                let mapping = Mapping {
+                    filename: self.dictionary.string(&module.name),
+                    attributes: self.attributes([(keys::BUILD_ID_GNU, build_id)]),
+                    local_file: Some(FileId::KERNEL.0),
+                    ..Mapping::default()
+                };
+                let mapping = self.dictionary.mapping(mapping);
+                self.location(mapping, address - module.start, keys::FRAME_KERNEL, &[])
+            }
+            None => {
+                let (name, offset) = kernel.loose_name(address).unwrap_or(("[kernel]", 0));
+                self.named_location(name, offset, keys::FRAME_KERNEL)
+            }
+        };
         self.kernel_locations.insert(address, location);
         location
     }
@@ -177,13 +170,17 @@ impl Report {
         self.dictionary.location(Location { mapping, address, lines, attributes })
     }
 
+    fn named_location(&mut self, name: &str, address: u64, kind: &str) -> LocationIndex {
+        let function = Function { name: self.dictionary.string(name), ..Function::default() };
+        let line = Line { function: self.dictionary.function(function), ..Line::default() };
+        self.location(MappingIndex::UNSET, address, kind, &[line])
+    }
+
     /// Adds the root frame that says why a stack is not whole.
     pub fn add_end(&mut self, end: End) {
         if let Some(reason) = end.reason() {
-            let name = self.dictionary.string(&format!("{INCOMPLETE_PREFIX}{reason}]"));
-            let function = self.dictionary.function(Function { name, ..Function::default() });
-            let line = Line { function, ..Line::default() };
-            let location = self.location(MappingIndex::UNSET, end as u64, keys::FRAME_ABORT, &[line]);
+            let location =
+                self.named_location(&format!("{INCOMPLETE_PREFIX}{reason}]"), end as u64, keys::FRAME_ABORT);
             self.stack.push(location);
         }
     }

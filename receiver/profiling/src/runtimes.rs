@@ -95,6 +95,29 @@ impl Runtimes {
         self.wait = self.wait.max(16 * FIRST_WAIT);
     }
 
+    pub fn describe(&self) -> Vec<&'static str> {
+        let (is_offered, is_read) =
+            (self.offered.reads_thread_context(), self.hooks().reads_thread_context());
+        let sentences = [
+            (is_read, "it publishes them in its thread context"),
+            (
+                is_offered && !is_read && self.context.is_some(),
+                "its thread context is not read, because its process context is invalid or names an unknown schema",
+            ),
+            (
+                is_offered && !is_read && self.context.is_none(),
+                "its thread context is not read, because it is a fork without a process context of its own",
+            ),
+            (self.offered.reads_go_labels(), "they are read from its pprof labels, if it sets any"),
+            (
+                self.offered == Hooks::default(),
+                "it publishes none; docs/spans.md says what each language needs",
+            ),
+            (self.context.is_some(), "it has a process context"),
+        ];
+        sentences.into_iter().filter_map(|(holds, sentence)| holds.then_some(sentence)).collect()
+    }
+
     pub fn is_due(&self, time: u64) -> bool {
         time >= self.next_look
     }

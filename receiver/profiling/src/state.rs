@@ -3,14 +3,17 @@
 use std::rc::Rc;
 
 use profcol_ebpf::{Change, Sample, Sideband, Tables, monotonic_nanos};
-use profcol_process::Task;
+use profcol_process::{CodeKind, Task};
 use profcol_runtime::Span;
-use profcol_unwind::End;
 use profcol_unwind::page::PAGE_BYTES;
+use profcol_unwind::{End, Source};
 
-use crate::code::Opener;
+use crate::code::{NoImage, Opener};
+use crate::facts::{Facts, MappingFacts};
+use crate::identity::base_name;
+use crate::kernel::Kernel;
 use crate::process::{Processes, is_replaced};
-use crate::report::{Kernel, Report};
+use crate::report::Report;
 use crate::runtimes::Catalog;
 use crate::stacks::Walker;
 use crate::tables::{Rules, TableCache};
@@ -59,7 +62,10 @@ impl State {
     pub fn replay_until(&mut self, time: u64) {
         while let Some(event) = self.sideband.next_until(time) {
             self.setup.counters.event_losses.add(usize::from(event.change == Change::Lost));
-            self.processes.apply(event, &mut self.bpf);
+            match event.change {
+                Change::KernelSymbol { start, end, name } => self.kernel.note_symbol(start, end, name),
+                _ => self.processes.apply(event, &mut self.bpf),
+            }
         }
     }
 
@@ -115,7 +121,7 @@ impl State {
 
     fn is_target(&mut self, sample: &Sample<'_>, tasks: &[Task]) -> bool {
         let (pid, targets) = (sample.pid, &self.setup.targets);
-        if targets.is_empty() {
+        if targets.is_empty() || self.setup.options.facts.is_some() {
             return true;
         }
         let process = self.processes.get(pid);
@@ -177,6 +183,50 @@ impl State {
         }
     }
 
+    pub fn gather_facts(&mut self) {
+        let (Follow::Process(pid), Some(wanted)) =
+            (self.setup.options.follow, self.setup.options.facts.clone())
+        else {
+            return;
+        };
+        let tasks = [Task(pid)];
+        self.processes.get(pid).runtimes.expect_context();
+        self.look_for_runtimes(pid, &tasks, monotonic_nanos());
+        let process = self.processes.get(pid);
+        let identity = process.identity(pid, &tasks, &mut self.sideband, &[]);
+        let mut facts = Facts {
+            attributes: identity.attributes(),
+            spans: process.runtimes.describe(),
+            ..Facts::default()
+        };
+        facts.is_target = self
+            .setup
+            .targets
+            .admit(&facts.attributes, identity.cgroup.as_ref().map_or("", |cgroup| &cgroup.path));
+        for code in process.regions.all().iter().map(|region| &region.code) {
+            let image = self.opener.image(code, &tasks);
+            let unwound_by = match &image {
+                Ok(image) => Source::read(&image.executable)
+                    .map_or_else(|error| format!("nothing: {error}"), |source| source.describe()),
+                Err(NoImage::Generated) => "frame pointers".to_owned(),
+                Err(NoImage::Unreadable) => {
+                    "nothing: the file cannot be read; `profcol doctor` checks the capabilities".to_owned()
+                }
+            };
+            let path =
+                if code.mapping.kind() == CodeKind::Anonymous { &[] } else { code.mapping.file_path() };
+            let name = base_name(&String::from_utf8_lossy(path)).to_owned();
+            if facts.mappings.iter().all(|known| known.name != name) {
+                facts.mappings.push(MappingFacts {
+                    name,
+                    executable: image.ok().map(|image| image.executable.clone()),
+                    unwound_by,
+                });
+            }
+        }
+        let _ = wanted.set(facts);
+    }
+
     pub fn send_report(&mut self, now: u64) {
         self.last_number += 1;
         let report = std::mem::replace(&mut self.report, Report::new(self.last_number, now));
@@ -203,9 +253,7 @@ impl State {
             self.processes.reset_rules(unwanted, &mut self.bpf);
         }
         evicted.iter().for_each(|table| table.retire(&mut self.bpf.pages));
-        if thorough && self.kernel.has_unknown_addresses {
-            self.kernel = Kernel::read();
-        }
+        self.kernel.refresh(thorough);
         profcol_ebpf::release_free_memory();
 
         let counters = &self.setup.counters;

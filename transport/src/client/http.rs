@@ -159,14 +159,43 @@ impl HttpClient {
         self.send(Method::GET, url, self.stamp.headers()?, Bytes::new(), limit).await
     }
 
-    async fn send(
+    /// Writes the body to `into` as it comes, and gives false for a 404. The caller limits the time.
+    pub async fn download(
+        &self,
+        url: &Url,
+        mut limit: u64,
+        into: &mut (impl std::io::Write + Send),
+    ) -> Result<bool, String> {
+        let _connection = self.connections.acquire().await;
+        let (head, mut body) =
+            self.request(Method::GET, url, self.stamp.headers()?, Bytes::new()).await?.into_parts();
+        if head.status != StatusCode::OK {
+            return if head.status == StatusCode::NOT_FOUND {
+                Ok(false)
+            } else {
+                Err(format!("{url} answered {}", head.status))
+            };
+        }
+        while let Some(frame) = body.frame().await {
+            let bytes = frame
+                .map_err(|error| format!("{url}: {}", root_cause(&error)))?
+                .into_data()
+                .unwrap_or_default();
+            limit = limit
+                .checked_sub(bytes.len() as u64)
+                .ok_or_else(|| format!("{url} is larger than the limit"))?;
+            into.write_all(&bytes).map_err(|error| error.to_string())?;
+        }
+        Ok(true)
+    }
+
+    async fn request(
         &self,
         method: Method,
         url: &Url,
         mut headers: HeaderMap,
         body: Bytes,
-        limit: usize,
-    ) -> Result<Reply, String> {
+    ) -> Result<http::Response<hyper::body::Incoming>, String> {
         if let Some(from_url) = &url.authorization {
             headers.entry(header::AUTHORIZATION).or_insert(from_url.clone());
         }
@@ -178,10 +207,22 @@ impl HttpClient {
         let mut request = Request::new(Full::new(body));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (method, url.uri.clone(), headers);
+        self.client
+            .request(request)
+            .await
+            .map_err(|error| format!("cannot reach {url}: {}", root_cause(&error)))
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        headers: HeaderMap,
+        body: Bytes,
+        limit: usize,
+    ) -> Result<Reply, String> {
         let _connection = self.connections.acquire().await;
-        let response = self.client.request(request).await;
-        let (head, body) =
-            response.map_err(|error| format!("cannot reach {url}: {}", root_cause(&error)))?.into_parts();
+        let (head, body) = self.request(method, url, headers, body).await?.into_parts();
         let body = Limited::new(body, limit).collect().await.map_err(|error| {
             match error.is::<LengthLimitError>() {
                 true => format!("the answer of {url} is over the limit of {limit} bytes"),

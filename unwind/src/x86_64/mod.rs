@@ -1,11 +1,14 @@
 //! Everything that depends on the instruction set: registers, rules and the step from a frame to its caller.
 
+mod analysis;
 mod cfi;
+mod frame;
 mod go;
 mod rule;
 mod stubs;
 mod walk;
 
+pub(crate) use analysis::rows_from_code;
 pub(crate) use cfi::rule_for_row;
 pub(crate) use go::go_rows;
 pub use rule::{Cfa, PackedRule, ReturnAddress, Rule, Saved};

@@ -1,0 +1,251 @@
+//! Names for stripped code, and names that agree with other tools'.
+
+use opentelemetry_proto::tonic::common::v1::{AnyValue, any_value};
+use opentelemetry_proto::tonic::profiles::v1development::{
+    KeyValueAndUnit, Location, Mapping, Sample, Stack,
+};
+use profcol_integration::{Case, Frame, Recording, Suite, synthetic, tests, tools};
+use prost::Message;
+use serde_json::Value;
+
+use crate::chains::record;
+
+pub fn add(suite: &mut Suite) {
+    tests!(suite.here: every_kind_of_debug_file, through_debuginfod_on_an_agent_and_on_a_gateway, bpf_programs_have_names, go_agrees_with_addr2line);
+    for (language, build) in LARGE_PROGRAMS {
+        suite.here(&format!("names::{language}_agrees_with_llvm_symbolizer"), move |case| {
+            agrees_with_llvm_symbolizer(case, build)
+        });
+    }
+}
+
+const SPLIT: &str = r#"split() { name=$1; shift; cc -O2 -g -DNAME=$name -o $name "$FIXTURES/life/named.c" "$@"
+    objcopy --only-keep-debug $name $name.debug; strip $name; }
+    by_id() { readelf -n $1 2>/dev/null | awk '/Build ID/ {print ".build-id/" substr($3, 1, 2) "/" substr($3, 3) ".debug"}'; }"#;
+
+fn every_kind_of_debug_file(case: &Case) {
+    tools::program("dwz");
+    case.shell(&format!(
+        r#"{SPLIT}; link() {{ objcopy --add-gnu-debuglink=$1.debug $1; }}
+        split by_id; install -D by_id.debug debug/$(by_id by_id); rm by_id.debug
+        split by_link; link by_link; mkdir .debug; mv by_link.debug .debug
+        split by_checksum -Wl,--build-id=none; link by_checksum
+        for packing in zlib zstd; do split $packing; objcopy --compress-debug-sections=$packing $packing.debug; link $packing; done
+        split shared -gdwarf-4; split other -gdwarf-4; dwz -m common.debug -M "$PWD/common.debug" shared.debug other.debug; link shared
+        split mini; strip -g mini.debug; xz mini.debug; objcopy --add-section .gnu_debugdata=mini.debug.xz mini
+        split stale; link stale; mv other.debug stale.debug"#
+    ));
+    case.write(
+        "profcol.yaml",
+        "receivers: {profiling: {samples_per_second: 199}}
+processors: {symbolize: {debug_directories: [debug]}}
+exporters: {file: {path: received, format: proto}}
+service: {pipelines: {profiles: {receivers: [profiling], processors: [symbolize], exporters: [file]}}}",
+    );
+    let names = ["by_id", "by_link", "by_checksum", "zlib", "zstd", "shared", "mini", "stale"];
+    case.sandbox(&format!(
+        "start profcol profcol; for name in {}; do ./$name; done; stop profcol",
+        names.join(" ")
+    ));
+    let received = Recording::from_records(&case.bytes("received")).without_start_and_exit();
+    for name in names {
+        received.only(|sample| sample.executable() == name).assert_share(0.95, |sample| {
+            let own = sample.frames.iter().find(|frame| frame.name == name);
+            own.map(|frame| frame.file.ends_with("named.c") && frame.line > 0)
+                == (name != "stale").then_some(name != "mini")
+                && !sample.has("other")
+        });
+    }
+}
+
+fn through_debuginfod_on_an_agent_and_on_a_gateway(case: &Case) {
+    let server = tools::program("debuginfod");
+    case.shell(&format!("{SPLIT}; split hidden; mkdir served; mv hidden.debug served"));
+    let config = |receiver: &str, name: &str| {
+        format!(
+            "receivers: {{{receiver}}}
+processors: {{symbolize: {{debuginfod: {{cache_directory: cache-{name}}}}}}}
+exporters: {{file: {{path: {name}, format: proto}}, otlp: {{endpoint: 'localhost:4317', tls: {{insecure: true}}}}}}
+service:
+  telemetry: {{metrics: {{level: none}}}}
+  pipelines:
+    profiles: {{receivers: [{}], processors: [symbolize], exporters: [file]}}\n",
+            receiver.split(':').next().unwrap()
+        )
+    };
+    let unnamed = "    profiles/unnamed: {receivers: [profiling], exporters: [otlp]}";
+    case.write(
+        "agent.yaml",
+        config("profiling: {samples_per_second: 199, reporter_interval: 200ms}", "agent") + unnamed,
+    );
+    case.write("gateway.yaml", config("otlp: {protocols: {grpc: }}", "gateway"));
+    case.isolated(&format!(
+        "{server:?} -F served -d :memory: -v >server.log 2>&1 &
+        await curl -sf localhost:8002/buildid/$(readelf -n hidden | awk '/Build ID/ {{print $3}}')/debuginfo
+        export DEBUGINFOD_URLS=http://localhost:8002; start gateway profcol; start agent profcol
+        for _ in 1 2 3 4 5 6; do ./hidden; done; stop agent gateway"
+    ));
+    for name in ["agent", "gateway"] {
+        let own = Recording::from_records(&case.bytes(name)).only(|sample| sample.executable() == "hidden");
+        own.assert_share(0.6, |sample| sample.chain().contains(";main;hidden;"));
+    }
+    let mut asked: Vec<_> = case
+        .read("server.log")
+        .lines()
+        .filter(|line| line.contains("profcol/"))
+        .map(|line| line.split("GET ").nth(1).unwrap().split(' ').next().unwrap().to_owned())
+        .collect();
+    asked.sort();
+    assert!(asked.len() > 2 && asked.chunk_by(|a, b| a == b).all(|same| same.len() <= 2), "{asked:?}");
+}
+
+fn bpf_programs_have_names(case: &Case) {
+    // The filter is a BPF program that the kernel compiles and names, and that runs at each system call.
+    case.write(
+        "filtered.c",
+        "#include <linux/filter.h>\n#include <linux/seccomp.h>\n#include <sys/prctl.h>\n#include <unistd.h>
+        int main(void) { static struct sock_filter steps[4000];
+        for (int at = 0; at < 3999; at++) steps[at] = (struct sock_filter)BPF_STMT(at ? BPF_ALU | BPF_MUL : BPF_LD | BPF_W | BPF_ABS, 16);
+        steps[3999] = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4000, steps});
+        for (int call = 0; call < 200000; call++) getppid(); }",
+    );
+    case.shell("cc -O2 -o filtered filtered.c");
+    let recording = record(case, "./filtered");
+    recording.assert_share(0.5, |sample| sample.frames.last().unwrap().name.starts_with("bpf_prog_"));
+}
+
+/// Has a gateway name each address of `program`, from the root to the leaf.
+fn named_by_gateway(case: &Case, addresses: &[u64]) -> Vec<Vec<Frame>> {
+    let id = case.shell(&format!("{SPLIT}; install -D program debug/$(by_id program); by_id program"));
+    let id = id.trim().trim_start_matches(".build-id/").trim_end_matches(".debug").replace('/', "");
+    let mut request = synthetic::request(30);
+    request.resource_profiles.truncate(1);
+    let dictionary = request.dictionary.as_mut().unwrap();
+    let attribute = |key_strindex, text: &str| {
+        let value = Some(AnyValue { value: Some(any_value::Value::StringValue(text.to_owned())) });
+        KeyValueAndUnit { key_strindex, value, unit_strindex: 0 }
+    };
+    dictionary.string_table.truncate(5);
+    dictionary
+        .string_table
+        .extend(["process.executable.build_id.gnu", "profile.frame.type"].map(str::to_owned));
+    dictionary.attribute_table = vec![KeyValueAndUnit::default(), attribute(5, &id), attribute(6, "native")];
+    dictionary.mapping_table[1] = Mapping { attribute_indices: vec![1], ..Mapping::default() };
+    let location = |address: &u64| Location {
+        mapping_index: 1,
+        address: *address,
+        lines: Vec::new(),
+        attribute_indices: vec![2],
+    };
+    dictionary.location_table.splice(1.., addresses.iter().map(location));
+    dictionary
+        .stack_table
+        .splice(1.., (1..=addresses.len() as i32).map(|index| Stack { location_indices: vec![index] }));
+    dictionary.function_table.truncate(1);
+    dictionary.link_table.truncate(1);
+    let profile = &mut request.resource_profiles[0].scope_profiles[0].profiles[0];
+    profile.attribute_indices.clear();
+    profile.samples = (1..=addresses.len() as i32)
+        .map(|stack_index| Sample { stack_index, values: vec![1], ..Sample::default() })
+        .collect();
+    case.write("request", request.encode_to_vec());
+    case.write(
+        "profcol.yaml",
+        "receivers: {otlp: {protocols: {http: }}}
+processors: {symbolize: {debug_directories: [debug], dwarf_memory_mib: 2048, timeout: 5m}}
+exporters: {file: {path: received, format: proto}}
+service: {pipelines: {profiles: {receivers: [otlp], processors: [symbolize], exporters: [file]}}}",
+    );
+    case.isolated("start profcol profcol; post request; stop profcol");
+    Recording::from_records(&case.bytes("received")).samples.into_iter().map(|sample| sample.frames).collect()
+}
+
+/// 10,000 addresses, spread evenly over the instructions of the program's functions.
+fn addresses_in_functions(case: &Case) -> Vec<u64> {
+    let hex = |text: &str| u64::from_str_radix(text, 16).unwrap();
+    let symbols = case.shell("nm -S --defined-only program | awk '$3 ~ /^[tTW]$/ && $4 !~ /^(_start|_cgo|x_cgo)/ {print $1, $2}' | sort -u");
+    let ranges = symbols
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+        .map(|(start, size)| hex(start)..hex(start) + hex(size));
+    let mut all: Vec<_> = ranges.flatten().collect();
+    all.sort_unstable();
+    all.dedup();
+    let addresses: Vec<_> = (0..10_000).map(|number| all[number * all.len() / 10_000]).collect();
+    assert!(all.len() >= 10_000);
+    case.write("addresses", addresses.iter().map(|address| format!("{address:#x}\n")).collect::<String>());
+    addresses
+}
+
+const LARGE_PROGRAMS: [(&str, &str); 3] = [
+    (
+        "c",
+        r#"source=$(dirname "$(cd "$FIXTURES"; cargo metadata --format-version 1 --filter-platform x86_64-unknown-linux-gnu | grep -o '"[^"]*zstd-sys[^"]*Cargo.toml' | tr -d '"' | head -n 1)")/zstd/lib
+        cc -O2 -g -shared -fPIC -DZSTD_DISABLE_ASM -o program "$source"/common/*.c "$source"/decompress/*.c"#,
+    ),
+    (
+        "cpp",
+        r#"printf '#include <regex>\nint main(int, char **words) { return std::regex_match(words[0], std::regex(words[1])); }' >large.cpp
+        c++ -O2 -g -o program large.cpp"#,
+    ),
+    ("rust", r#"rustc --edition 2024 -O -g -o program "$FIXTURES/chain/threads.rs""#),
+];
+
+fn agrees_with_llvm_symbolizer(case: &Case, build: &str) {
+    tools::program("llvm-symbolizer");
+    case.shell(build);
+    let ours = named_by_gateway(case, &addresses_in_functions(case));
+    let theirs = case.shell("llvm-symbolizer --obj program --output-style=JSON --no-demangle <addresses");
+    let mut differences = Vec::new();
+    for (ours, theirs) in ours.iter().zip(theirs.lines()) {
+        let theirs: Value = serde_json::from_str(theirs).unwrap();
+        let frames = theirs["Symbol"].as_array().unwrap().iter().rev();
+        // Where the compiler has made a variant such as `f.part.0`, llvm gives that name and profcol the source's.
+        let describe = |name: &str, file: &str, line: i64| {
+            format!(
+                "{} {}:{line}",
+                name.split('.').next().unwrap(),
+                if line > 0 { file.rsplit('/').next().unwrap() } else { "" }
+            )
+        };
+        let expected: Vec<_> = frames
+            .map(|it| {
+                describe(
+                    it["FunctionName"].as_str().unwrap(),
+                    it["FileName"].as_str().unwrap(),
+                    it["Line"].as_i64().unwrap(),
+                )
+            })
+            .collect();
+        let found: Vec<_> =
+            ours.iter().map(|frame| describe(&frame.system_name, &frame.file, frame.line)).collect();
+        differences.extend((found != expected).then_some((found, expected)));
+    }
+    assert_eq!(ours.len(), theirs.lines().count());
+    assert!(
+        differences.is_empty(),
+        "{} differ, such as {:?}",
+        differences.len(),
+        differences.iter().step_by(differences.len() / 3 + 1).collect::<Vec<_>>()
+    );
+}
+
+fn go_agrees_with_addr2line(case: &Case) {
+    tools::program("go");
+    let build =
+        r#"here=$PWD; cd "$FIXTURES/goservice"; CGO_ENABLED=0 go build -buildvcs=false -o "$here/program""#;
+    case.shell(&format!("{build} -ldflags='-B 0x0123456789abcdef'"));
+    let addresses = addresses_in_functions(case);
+    let theirs = case.shell("go tool addr2line program <addresses; strip program");
+    let (ours, theirs) = (named_by_gateway(case, &addresses), theirs.lines().collect::<Vec<_>>());
+    assert_eq!(2 * ours.len(), theirs.len());
+    // It gives the outermost function, with the innermost line.
+    for (frames, expected) in
+        ours.iter().zip(theirs.chunks(2)).filter(|(_, expected)| !expected[1].ends_with(":-1"))
+    {
+        let leaf = frames.last().unwrap();
+        assert_eq!([&frames[0].name, &format!("{}:{}", leaf.file, leaf.line)], expected);
+    }
+    assert!(ours.iter().filter(|frames| frames.len() > 1).count() > 500);
+}

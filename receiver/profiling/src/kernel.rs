@@ -1,0 +1,98 @@
+//! Where the kernel's code lies: its image, its modules, and the BPF programs between them.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
+use foldhash::HashMap;
+use profcol_executable::{KernelLayout, KernelModule};
+
+/// kallsyms gives no sizes. No BPF program or module function is taken to be longer than this.
+const MAX_LOOSE_BYTES: u64 = 64 << 10;
+const MAX_LOOSE_SYMBOLS: usize = 200_000;
+
+#[derive(Default)]
+pub(crate) struct Kernel {
+    layout: KernelLayout,
+    build_ids: HashMap<u64, Option<String>>,
+    /// The end and name of each function that lies in no known module, by its start.
+    loose: BTreeMap<u64, (u64, String)>,
+    has_read_loose: bool,
+    has_unknown_addresses: bool,
+}
+
+impl Kernel {
+    pub fn read() -> Self {
+        Self { layout: KernelLayout::read(), ..Self::default() }
+    }
+
+    pub fn hides_addresses(&self) -> bool {
+        self.layout.modules.is_empty()
+    }
+
+    /// With its build id.
+    pub fn module_at(&mut self, address: u64) -> Option<(&KernelModule, Option<&str>)> {
+        let module = self.layout.module_at(address)?;
+        Some((module, self.build_ids.entry(module.start).or_insert_with(|| module.build_id()).as_deref()))
+    }
+
+    /// The name, and the offset into the function.
+    pub fn loose_name(&mut self, address: u64) -> Option<(&str, u64)> {
+        let find = |loose: &BTreeMap<u64, (u64, String)>| {
+            loose
+                .range(..=address)
+                .next_back()
+                .filter(|(_, (end, _))| address < *end)
+                .map(|(start, _)| *start)
+        };
+        if find(&self.loose).is_none()
+            && !self.hides_addresses()
+            && !std::mem::replace(&mut self.has_read_loose, true)
+        {
+            self.read_loose();
+        }
+        let start = find(&self.loose);
+        self.has_unknown_addresses |= start.is_none();
+        Some((&self.loose.get(&start?)?.1, address - start?))
+    }
+
+    fn read_loose(&mut self) {
+        let lines = File::open("/proc/kallsyms")
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+        let parse = |line: String| {
+            let [address, "t" | "T", name, _] = line.split_ascii_whitespace().collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            Some((
+                u64::from_str_radix(address, 16)
+                    .ok()
+                    .filter(|address| self.layout.module_at(*address).is_none())?,
+                name.to_owned(),
+            ))
+        };
+        for (start, name) in
+            lines.filter(|line| line.ends_with(']')).filter_map(parse).take(MAX_LOOSE_SYMBOLS)
+        {
+            self.loose.entry(start).or_insert((start.saturating_add(MAX_LOOSE_BYTES), name));
+        }
+    }
+
+    /// The kernel reports each BPF program that comes, with its name, or goes.
+    pub fn note_symbol(&mut self, start: u64, end: u64, name: Option<String>) {
+        self.loose.extract_if(start..end.max(start), |_, _| true).for_each(drop);
+        if let Some((_, (before_end, _))) = self.loose.range_mut(..start).next_back() {
+            *before_end = start.min(*before_end);
+        }
+        self.loose
+            .extend(name.filter(|_| self.loose.len() < MAX_LOOSE_SYMBOLS).map(|name| (start, (end, name))));
+    }
+
+    /// Modules come and go unreported.
+    pub fn refresh(&mut self, thorough: bool) {
+        let layout = self.layout.with_current_modules();
+        if layout.modules != self.layout.modules || (thorough && self.has_unknown_addresses) {
+            *self = Self { layout, ..Self::default() };
+        }
+    }
+}

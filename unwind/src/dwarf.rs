@@ -1,0 +1,92 @@
+//! Functions and their rows from `.eh_frame` or `.debug_frame`.
+
+use gimli::{
+    BaseAddresses, CieOrFde, CommonInformationEntry, EndianSlice, LittleEndian, UnwindContext, UnwindSection,
+};
+
+use crate::Row;
+use crate::rows::Function;
+use crate::x86_64::{self, Rule};
+
+/// Real entries are a few dozen bytes. Each function runs its entry's instructions again.
+const MAX_COMMON_ENTRY_BYTES: usize = 1024;
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+pub(crate) struct Frames<'a, S: UnwindSection<Bytes<'a>>> {
+    section: S,
+    bases: BaseAddresses,
+    last_common: Option<(S::Offset, CommonInformationEntry<Bytes<'a>>)>,
+    context: UnwindContext<usize>,
+    /// In a damaged section a gap may be a lost entry.
+    pub is_damaged: bool,
+}
+
+impl<'a, S: UnwindSection<Bytes<'a>>> Frames<'a, S> {
+    pub fn new(section: S, address: u64) -> Self {
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        Self { section, bases, last_common: None, context: UnwindContext::new(), is_damaged: false }
+    }
+
+    fn common(
+        last: &mut Option<(S::Offset, CommonInformationEntry<Bytes<'a>>)>,
+        section: &S,
+        bases: &BaseAddresses,
+        offset: S::Offset,
+    ) -> gimli::Result<CommonInformationEntry<Bytes<'a>>> {
+        if let Some((_, entry)) = last.as_ref().filter(|(at, _)| *at == offset) {
+            return Ok(entry.clone());
+        }
+        let entry = section.cie_from_offset(bases, offset)?;
+        if entry.entry_len() > MAX_COMMON_ENTRY_BYTES {
+            return Err(gimli::Error::UnsupportedOffset);
+        }
+        Ok(last.insert((offset, entry)).1.clone())
+    }
+
+    /// Each has its entry's offset as its `position`.
+    pub fn functions(&mut self) -> Vec<Function> {
+        let Self { section, bases, last_common, is_damaged, .. } = self;
+        let (mut entries, mut functions) = (section.entries(bases), Vec::new());
+        while let Some(entry) = entries.next().inspect_err(|_| *is_damaged = true).ok().flatten() {
+            let CieOrFde::Fde(partial) = entry else { continue };
+            match partial.parse(|section, bases, offset| Self::common(last_common, section, bases, offset)) {
+                Ok(entry) => functions.push(Function {
+                    start: entry.initial_address(),
+                    end: entry.end_address(),
+                    position: entry.offset(),
+                }),
+                Err(_) => *is_damaged = true,
+            }
+        }
+        functions
+    }
+
+    /// From an instruction that cannot be read, the rest of the function is unsupported.
+    pub fn rows(&mut self, function: &Function, rows: &mut Vec<Row>) {
+        let Self { section, bases, last_common, context, .. } = self;
+        let mut covered = function.start;
+        let mut evaluate = || -> gimli::Result<()> {
+            let common = |section: &S, bases: &_, offset| Self::common(last_common, section, bases, offset);
+            let entry = section.fde_from_offset(bases, function.position.into(), common)?;
+            if entry.is_signal_trampoline() {
+                rows.push(Row { start: covered, rule: Rule::Signal });
+                return Ok(());
+            }
+            let mut table = entry.rows(&*section, bases, context)?;
+            while let Some(row) = table.next_row()? {
+                if row.start_address() == covered && covered < row.end_address().min(function.end) {
+                    rows.push(Row {
+                        start: covered,
+                        rule: x86_64::rule_for_row(row, &*section).unwrap_or(Rule::Unsupported),
+                    });
+                    covered = row.end_address();
+                }
+            }
+            Ok(())
+        };
+        if evaluate().is_err() && covered < function.end {
+            rows.push(Row { start: covered, rule: Rule::Unsupported });
+        }
+    }
+}

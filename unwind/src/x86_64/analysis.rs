@@ -1,0 +1,253 @@
+//! Rules for code that has no unwind data, such as musl, from following each function's instructions.
+//! A function whose paths do not add up gets none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
+use object::elf::{PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC};
+
+use super::frame::Frame;
+use super::{Cfa, ReturnAddress, Rule, Saved};
+use crate::{Row, Source};
+
+/// Smaller gaps are the C runtime's stubs, which are in every file and hardly ever run.
+const MIN_GAP_BYTES: u64 = 256;
+const MAX_BYTES_PER_FILE: u64 = 4 << 20;
+const MAX_STEPS_PER_BYTE: usize = 8;
+/// `mov rax, 15; syscall`
+const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+
+/// The rows of a function, and its end.
+type Analyzed = (Vec<Row>, u64);
+
+struct Code {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Code {
+    fn range(&self) -> Range<u64> {
+        self.start..self.start + self.bytes.len() as u64
+    }
+
+    fn from(&self, address: u64) -> &[u8] {
+        self.bytes.get((address - self.start) as usize..).unwrap_or_default()
+    }
+
+    fn decoder(&self, address: u64) -> Decoder<'_> {
+        Decoder::with_ip(64, self.from(address), address, DecoderOptions::NONE)
+    }
+}
+
+/// lld describes its PLT nowhere. Each entry of the lazy one pushes a word, and its head one more.
+fn plt_rows(name: &str, place: Range<u64>) -> Option<Analyzed> {
+    let entries = Rule::Call {
+        cfa: Cfa::Plt { pushed_from: 11 },
+        return_address: ReturnAddress::AtCfa(-8),
+        bp: Saved::Unchanged,
+        bx: Saved::Unchanged,
+    };
+    let rules = match name {
+        ".plt" if place.end - place.start > 16 && place.start.is_multiple_of(16) => {
+            vec![(0, Rule::leaf_with(16)), (6, Rule::leaf_with(24)), (16, entries)]
+        }
+        ".plt.sec" | ".plt.got" | ".iplt" => vec![(0, Rule::LEAF)],
+        _ => return None,
+    };
+    Some((
+        rules.into_iter().map(|(offset, rule)| Row { start: place.start + offset, rule }).collect(),
+        place.end,
+    ))
+}
+
+/// `gaps` are sorted.
+pub(crate) fn rows_from_code(source: &Source<'_>, gaps: &[Range<u64>]) -> Vec<Analyzed> {
+    let elf = &source.executable.elf;
+    let gap_at = |address: u64| {
+        gaps.get(gaps.partition_point(|gap| gap.end <= address)).filter(|gap| gap.start <= address)
+    };
+    let (mut all, mut places) = (Vec::new(), Vec::new());
+    for section in elf.sections.iter().filter(|section| section.size > 0).take(256) {
+        let place = section.address.0..section.address.0.saturating_add(section.size);
+        all.extend(
+            gap_at(place.start)
+                .filter(|gap| place.end <= gap.end)
+                .and_then(|_| plt_rows(&section.name, place.clone())),
+        );
+        places.extend((section.name == ".text").then_some(place));
+    }
+    if places.is_empty() {
+        let segments = elf.segments.iter().filter(|it| it.kind == PT_LOAD && it.executable).take(8);
+        places.extend(segments.map(|it| it.address.0..it.address.0.saturating_add(it.file_size)));
+    }
+    let mut budget = MAX_BYTES_PER_FILE;
+    let parts = places
+        .iter()
+        .flat_map(|place| gaps.iter().map(|gap| gap.start.max(place.start)..gap.end.min(place.end)));
+    let mut fits = |part: &Range<u64>| {
+        part.start + MIN_GAP_BYTES <= part.end
+            && budget.checked_sub(part.end - part.start).map(|left| budget = left).is_some()
+    };
+    let code: Vec<_> = parts
+        .filter(&mut fits)
+        .map(|part| Code { start: part.start, bytes: source.code(part.start, part.end - part.start) })
+        .collect();
+    if code.is_empty() {
+        return all;
+    }
+
+    let symbols = [SHT_DYNSYM, SHT_SYMTAB]
+        .into_iter()
+        .flat_map(|table| elf.symbols(table))
+        .filter(|symbol| symbol.kind == STT_FUNC);
+    let mut starts: BTreeSet<u64> =
+        symbols.map(|symbol| symbol.value).chain([elf.entry.0]).filter(|it| gap_at(*it).is_some()).collect();
+    for instruction in code.iter().flat_map(|code| code.decoder(code.start)) {
+        match instruction.mnemonic() {
+            Mnemonic::Call if instruction.is_call_near() => starts.insert(instruction.near_branch_target()),
+            Mnemonic::Lea if instruction.is_ip_rel_memory_operand() => {
+                starts.insert(instruction.ip_rel_memory_address())
+            }
+            _ => false,
+        };
+    }
+    let mut effects = InstructionInfoFactory::new();
+    for code in &code {
+        let mut bounds: Vec<_> =
+            starts.range(code.range()).copied().chain([code.start, code.range().end]).collect();
+        bounds.sort_unstable();
+        bounds.dedup();
+        for pair in bounds.windows(2) {
+            let mut walk = Walk {
+                code,
+                bounds: pair[0]..pair[1],
+                effects: &mut effects,
+                frames: BTreeMap::new(),
+                steps: 0,
+            };
+            all.extend(walk.rows(starts.contains(&pair[0])).map(|rows| (rows, pair[1])));
+        }
+    }
+    all
+}
+
+/// The code from one known start of a function to the next.
+struct Walk<'a> {
+    code: &'a Code,
+    bounds: Range<u64>,
+    effects: &'a mut InstructionInfoFactory,
+    /// The frame before each instruction that has been reached, and the instruction's end.
+    frames: BTreeMap<u64, (Frame, u64)>,
+    steps: usize,
+}
+
+#[derive(Default)]
+struct Outcome {
+    returns: bool,
+    at_indirect_jump: Option<Frame>,
+}
+
+fn is_padding(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3 | Mnemonic::Hlt)
+}
+
+impl Walk<'_> {
+    fn rows(&mut self, is_known_start: bool) -> Option<Vec<Row>> {
+        let start = self.bounds.start;
+        if self.code.from(start).starts_with(SIGNAL_RETURN) {
+            return Some(vec![Row { start, rule: Rule::Signal }]);
+        }
+        let mut at_indirect_jump =
+            if is_known_start { self.follow(start, Frame::AT_ENTRY)?.at_indirect_jump } else { None };
+        // What no path reaches is a case of a switch, or a function that only a pointer or a jump leads to.
+        let mut address = start;
+        while address < self.bounds.end && self.steps < self.step_limit() {
+            let instruction = self.code.decoder(address).decode();
+            if !self.frames.contains_key(&address) && !is_padding(&instruction) {
+                let before = self.frames.clone();
+                self.steps += before.len() / 16;
+                let as_case = at_indirect_jump.and_then(|frame| self.follow(address, frame));
+                let as_function = || {
+                    self.frames.clone_from(&before);
+                    self.follow(address, Frame::AT_ENTRY).filter(|outcome| outcome.returns)
+                };
+                match as_case.or_else(as_function) {
+                    Some(outcome) => at_indirect_jump = outcome.at_indirect_jump.or(at_indirect_jump),
+                    None => self.frames = before,
+                }
+            }
+            address =
+                self.frames.get(&address).map_or(instruction.next_ip().max(address + 1), |(_, end)| *end);
+        }
+
+        let (mut rows, mut covered) = (Vec::<Row>::new(), start);
+        let mut add = |start, rule| {
+            rows.extend(rows.last().is_none_or(|last| last.rule != rule).then_some(Row { start, rule }))
+        };
+        for (&address, (frame, end)) in &self.frames {
+            if covered < address {
+                add(covered, Rule::Unsupported);
+            }
+            if covered <= address {
+                add(address, frame.rule());
+                covered = *end;
+            }
+        }
+        if covered < self.bounds.end {
+            add(covered, Rule::Unsupported);
+        }
+        // A signal handler returns to the next function's first byte, and is looked up one before it.
+        if self.code.from(self.bounds.end).starts_with(SIGNAL_RETURN) {
+            rows.retain(|row| row.start < self.bounds.end - 1);
+            rows.push(Row { start: self.bounds.end - 1, rule: Rule::Signal });
+        }
+        rows.iter().any(|row| row.rule != Rule::Unsupported).then_some(rows)
+    }
+
+    fn step_limit(&self) -> usize {
+        MAX_STEPS_PER_BYTE * (self.bounds.end - self.bounds.start) as usize
+    }
+
+    fn follow(&mut self, start: u64, frame: Frame) -> Option<Outcome> {
+        // What follows a call comes last, because the call may never return. A branch then knows better.
+        let (mut branches, mut after_calls, mut outcome) =
+            (vec![(start, frame)], std::collections::VecDeque::new(), Outcome::default());
+        while let Some(((address, mut frame), is_sure)) =
+            branches.pop().map(|it| (it, true)).or_else(|| Some((after_calls.pop_front()?, false)))
+        {
+            self.steps += 1;
+            if !self.bounds.contains(&address) {
+                continue;
+            }
+            if let Some((known, _)) = self.frames.get(&address) {
+                match known.joined(frame) {
+                    Some(joined) if joined != *known => frame = joined,
+                    None if is_sure => return None,
+                    _ => continue,
+                }
+            }
+            let instruction = Some(self.code.decoder(address).decode())
+                .filter(|it| !it.is_invalid() && self.steps < self.step_limit())?;
+            self.frames.insert(address, (frame, instruction.next_ip()));
+            let next = (instruction.next_ip(), frame.after(&instruction, self.effects)?);
+            match instruction.flow_control() {
+                FlowControl::Return if !frame.can_return() => return None,
+                FlowControl::Return => outcome.returns = true,
+                FlowControl::IndirectBranch => {
+                    outcome.at_indirect_jump = Some(frame).filter(|frame| !frame.is_outermost())
+                }
+                FlowControl::UnconditionalBranch => branches.push((instruction.near_branch_target(), frame)),
+                FlowControl::ConditionalBranch => {
+                    branches.extend([(instruction.near_branch_target(), frame), next])
+                }
+                FlowControl::Call | FlowControl::IndirectCall => after_calls.push_back(next),
+                _ if instruction.mnemonic() == Mnemonic::Nop && !is_sure => after_calls.push_back(next),
+                FlowControl::Exception | FlowControl::Interrupt => {}
+                _ if instruction.mnemonic() == Mnemonic::Hlt => {}
+                FlowControl::Next | FlowControl::XbeginXabortXend => branches.push(next),
+            }
+        }
+        Some(outcome)
+    }
+}
