@@ -22,7 +22,8 @@ pub enum Command {
     /// Take one symbolized profile, with no configuration
     #[command(after_help = "Examples:
   profcol record -o build.pb.gz -- make -j8
-  profcol record --pid 4321 --duration 30s -o server.folded")]
+  profcol record --pid 4321 --duration 30s -o server.folded
+  profcol record --pid 4321 --off-cpu -o waits.pb.gz")]
     Record(Record),
     /// Check that this machine can be profiled, and with --config that the backends take profiles
     #[command(after_help = "Examples:\n  profcol doctor\n  profcol doctor --config profcol.yaml")]
@@ -106,6 +107,9 @@ pub struct Record {
     #[arg(long, short = 'F', value_name = "HZ", default_value = "997")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub frequency: u32,
+    /// Record where threads wait, instead of where they run. SHARE of the waits are sampled [default: 1]
+    #[arg(long, value_name = "SHARE", num_args = 0..=1, require_equals = true, default_missing_value = "1", value_parser = share)]
+    pub off_cpu: Option<f64>,
     /// The extension picks the format: .pb.gz (pprof), .folded or .otlp
     #[arg(long, short, value_name = "FILE")]
     pub output: PathBuf,
@@ -115,6 +119,10 @@ pub struct Record {
     /// Run this, and profile it and its children alone
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (1e-6..=1.0).contains(share)).ok_or("it must lie between 0.000001 and 1")
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {

@@ -69,7 +69,7 @@ fn passages(profiles: &Profiles) -> (Passage, BTreeMap<&str, Passage>) {
         let complete = if reason.is_none() { count } else { 0 };
         for location in dictionary.stack(sample.stack).iter().map(|index| dictionary.location(*index)) {
             let kind = dictionary.find(location.attributes, keys::FRAME_TYPE).and_then(|kind| kind.as_str());
-            if !matches!(kind, Some(keys::FRAME_KERNEL | keys::FRAME_ABORT)) {
+            if !matches!(kind, Some(keys::FRAME_KERNEL | keys::FRAME_ABORT | "cpython")) {
                 let name =
                     *outermost.insert(dictionary.string(dictionary.mapping(location.mapping).filename));
                 let passage = by_mapping.entry(name).or_default();
@@ -108,6 +108,7 @@ fn describe(pid: u32, facts: &Facts, profiles: &Profiles) -> String {
     let (all, mut by_mapping) = passages(profiles);
     let _ = writeln!(text, "Target: {}", if facts.is_target { "yes" } else { "no, `targets` leaves it out" });
     let _ = writeln!(text, "Spans: {}", facts.spans.join("; "));
+    facts.runtimes.iter().for_each(|runtime| _ = writeln!(text, "Runtime: {runtime}"));
     let _ = match all.samples {
         0 => writeln!(text, "Stacks: none, because it was never on a CPU; try a longer --duration"),
         samples => writeln!(text, "Stacks: {samples} samples, {} complete", percent(all.complete, samples)),

@@ -94,7 +94,7 @@ struct process {
     struct hooks hooks;
 };
 
-enum record_kind { RECORD_SAMPLE = 1, RECORD_SNAPSHOT };
+enum record_kind { RECORD_SAMPLE = 1, RECORD_SNAPSHOT, RECORD_WAIT, RECORD_WAKE };
 
 struct sample_header {
     u8 kind;
@@ -122,6 +122,18 @@ struct snapshot_header {
     u64 address;
     struct cursor cursor;
     s8 unreadable[24];
+};
+
+struct wait {
+    u64 since;
+    u64 tid;
+};
+
+struct wake {
+    u32 kind;
+    u32 tid;
+    u64 since;
+    u64 time;
 };
 
 struct settings {

@@ -23,16 +23,23 @@ struct walk {
     u32 frame_count;
     struct rule found;
     u64 thread_pointer;
+    u32 has_new_code;
+    u32 is_urgent;
+    u64 runtime_state[6];
     struct hooks hooks;
     struct sample_header sample;
     // Kernel frames, user frames, and then notes. `frame_count` counts them all.
     u64 frames[MAX_WORDS];
+    // The low half of each user frame's.
+    u32 stack_pointers[MAX_FRAMES];
     u8 window[WINDOW_BYTES];
     struct cached_rule cache[CACHED_RULES];
 };
 
 struct shared {
     u64 lost;
+    u64 lost_wakes;
+    u64 untracked_waits;
     u64 last_wakeup;
     // One more than the depth of our PID namespace, once a task in it has been seen.
     u64 namespace_depth;
@@ -61,6 +68,22 @@ struct {
     MAP_TYPE(key, u32);
     MAP_TYPE(value, struct process);
 } processes SECTION(".maps");
+
+// By the address of the task, since it may wake on any CPU.
+struct {
+    MAP_NUMBER(type, MAP_HASH);
+    MAP_NUMBER(max_entries, 1);
+    MAP_TYPE(key, u64);
+    MAP_TYPE(value, struct wait);
+} waits SECTION(".maps");
+
+// That a wait is sampled, out of 2^32.
+struct {
+    MAP_NUMBER(type, MAP_ARRAY);
+    MAP_NUMBER(max_entries, 1);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, u64);
+} wait_chance SECTION(".maps");
 
 struct slab {
     MAP_NUMBER(type, MAP_ARRAY);

@@ -185,6 +185,7 @@ GLOBAL int step(u32 slot) {
     u64 count = walk->frame_count;
     if (count > MAX_KERNEL_FRAMES + MAX_FRAMES)
         return END_TOO_DEEP;
+    walk->stack_pointers[(count - walk->sample.kernel_frames) % MAX_FRAMES] = walk->cursor.registers[SP];
     u64 address = walk->cursor.pc - walk->cursor.after_call;
     struct cached_rule *cached = &walk->cache[(address ^ address >> 10) % CACHED_RULES];
     const struct rule *rule = &cached->rule;

@@ -8,6 +8,8 @@ use profcol_unwind::x86_64::{Cursor, StackMemory};
 
 pub(crate) const SAMPLE: u8 = 1;
 pub(crate) const SNAPSHOT: u8 = 2;
+pub(crate) const WAIT: u8 = 3;
+pub(crate) const WAKE: u8 = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -49,7 +51,25 @@ pub struct Incarnation {
     pub exec_id: u32,
 }
 
+/// A thread whose wait was sampled is back on a CPU.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Wake {
+    kind: u32,
+    pub tid: u32,
+    /// The time of the sample.
+    pub since: u64,
+    pub time: u64,
+}
+
+pub enum Record<'a> {
+    Sample(&'a Sample<'a>),
+    Wake(Wake),
+}
+
 pub struct Sample<'a> {
+    /// Whether the thread was leaving the CPU, and not interrupted on it.
+    pub is_wait: bool,
     pub pid: u32,
     pub tid: u32,
     pub cpu: u16,
@@ -78,6 +98,7 @@ impl<'a> Sample<'a> {
         let (kernel_frames, rest) = frames.split_at_checked(header.kernel_frames.into())?;
         let (user_frames, notes) = rest.split_at_checked(header.user_frames.into())?;
         Some(Self {
+            is_wait: header.kind == WAIT,
             pid: header.pid,
             tid: header.tid,
             cpu: header.cpu,

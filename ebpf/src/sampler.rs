@@ -3,20 +3,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
-use aya::programs::PerfEvent;
 use aya::programs::perf_event::{
     PerfEventConfig, PerfEventLinkId, PerfEventScope, SamplePolicy, SoftwareEvent,
 };
+use aya::programs::{PerfEvent, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use bytemuck::{Pod, Zeroable};
 use profcol_runtime::Hooks;
 use profcol_unwind::page::PageId;
 use rustix::process::{Resource, Rlimit};
 
-use crate::records::{SAMPLE, SNAPSHOT};
+use crate::records::{SAMPLE, SNAPSHOT, WAIT, WAKE};
 use crate::slabs::SLAB_BYTES;
 use crate::sys::Plain;
-use crate::{Error, Incarnation, Sample, Slabs, Snapshot, host, sideband};
+use crate::{Error, Incarnation, Record, Sample, Slabs, Snapshot, host, sideband};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/profiler.o"));
 const PROGRAM: &str = "on_tick";
@@ -24,9 +24,11 @@ const OBI_MAP: &str = "traces_ctx_v1";
 const OBI_ENTRIES: u32 = 16_384;
 const MIB: u64 = 1 << 20;
 /// The size of `struct walk`, rounded up.
-const BYTES_PER_CPU: u64 = 46 << 10;
+const BYTES_PER_CPU: u64 = 70 << 10;
 /// A preallocated hash entry, with the kernel's own fields and its bucket.
-const BYTES_PER_PROCESS: u64 = 136;
+const BYTES_PER_PROCESS: u64 = 168;
+const BYTES_PER_WAIT: u64 = 88;
+const MAX_WAITS: u32 = 16_384;
 const MIN_TABLE_BYTES: u64 = 2 * MIB;
 
 #[derive(Clone, Debug)]
@@ -40,6 +42,8 @@ pub struct Settings {
     pub only_pid: Option<u32>,
     pub min_process_age: Duration,
     pub sample_idle: bool,
+    /// Loads the program that samples waits too.
+    pub with_waits: bool,
     /// Sends a snapshot with every sample, so that the two walkers can be compared.
     pub cross_check: bool,
     pub check_kernel_version: bool,
@@ -79,7 +83,18 @@ pub struct Sampler {
     ebpf: Ebpf,
     period_nanos: u64,
     links: Vec<(u32, PerfEventLinkId)>,
-    shared: Array<MapData, [u64; 3]>,
+    shared: Array<MapData, [u64; 5]>,
+    wait_chance: Array<MapData, u64>,
+    waits: HashMap<MapData, u64, [u64; 2]>,
+}
+
+/// How many records BPF could not write so far.
+#[derive(Clone, Copy, Default)]
+pub struct Losses {
+    pub samples: u64,
+    pub wakes: u64,
+    /// Those beyond the number that can be tracked at once.
+    pub waits: u64,
 }
 
 /// What BPF knows of processes and their code.
@@ -93,6 +108,12 @@ pub struct Ring {
     snapshots: foldhash::HashMap<u16, Snapshot>,
 }
 
+impl Settings {
+    fn max_waits(&self) -> u32 {
+        if self.with_waits { MAX_WAITS } else { 1 }
+    }
+}
+
 /// Gives the ring's size and the number of slabs.
 fn divide_budget(settings: &Settings, cpus: u32) -> Result<(u64, u32), Error> {
     // Room for two seconds of samples that are 100 frames deep.
@@ -100,7 +121,10 @@ fn divide_budget(settings: &Settings, cpus: u32) -> Result<(u64, u32), Error> {
     let largest = 1 << (settings.memory_bytes / 3).max(MIB).ilog2();
     let ring = settings.ring_bytes.unwrap_or(for_rate).clamp(MIB, largest);
     let per_cpu = BYTES_PER_CPU + sideband::buffer_bytes(cpus) as u64;
-    let fixed = ring + per_cpu * u64::from(cpus) + BYTES_PER_PROCESS * u64::from(settings.max_processes);
+    let fixed = ring
+        + per_cpu * u64::from(cpus)
+        + BYTES_PER_PROCESS * u64::from(settings.max_processes)
+        + BYTES_PER_WAIT * u64::from(settings.max_waits());
     match settings.memory_bytes.checked_sub(fixed).filter(|tables| *tables >= MIN_TABLE_BYTES) {
         Some(tables) => Ok((ring, (tables / SLAB_BYTES) as u32)),
         None => {
@@ -116,7 +140,7 @@ fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> R
 }
 
 impl Sampler {
-    /// Loads the program without attaching it.
+    /// Loads the programs, which sample nothing yet.
     pub fn load(settings: &Settings) -> Result<(Self, Tables, Ring), Error> {
         host::check_capabilities()?;
         if settings.check_kernel_version {
@@ -156,18 +180,30 @@ impl Sampler {
             .override_global("settings", &program_settings, true)
             .map_max_entries("walks", cpus)
             .map_max_entries("processes", settings.max_processes)
+            .map_max_entries("waits", settings.max_waits())
             .map_max_entries("slabs", slabs)
             .map_max_entries("records", ring_bytes as u32)
             .load(OBJECT)
             .map_err(Error::during("create the BPF maps"))?;
         program(&mut ebpf).load().map_err(Error::during("load the BPF program"))?;
 
+        if settings.with_waits {
+            let program = ebpf.program_mut("on_switch").and_then(|program| program.try_into().ok());
+            let program: &mut RawTracePoint = program.expect("the object that we built has this program");
+            program.load().map_err(Error::during("load the BPF program for waits"))?;
+            program.attach("sched_switch").map_err(Error::during("attach to the scheduler's tracepoint"))?;
+        }
+
         let pages = Slabs::new(take_map(&mut ebpf, "slabs")?);
         let tables = Tables { pages, processes: take_map(&mut ebpf, "processes")? };
         let ring = Ring { records: take_map(&mut ebpf, "records")?, snapshots: Default::default() };
-        let shared = take_map(&mut ebpf, "shared")?;
+        let (shared, wait_chance, waits) = (
+            take_map(&mut ebpf, "shared")?,
+            take_map(&mut ebpf, "wait_chance")?,
+            take_map(&mut ebpf, "waits")?,
+        );
         let period_nanos = 1_000_000_000 / u64::from(settings.samples_per_second);
-        Ok((Self { ebpf, period_nanos, links: Vec::new(), shared }, tables, ring))
+        Ok((Self { ebpf, period_nanos, links: Vec::new(), shared, wait_chance, waits }, tables, ring))
     }
 
     pub fn period_nanos(&self) -> u64 {
@@ -191,9 +227,26 @@ impl Sampler {
         Ok(())
     }
 
-    /// How many samples have found the ring full.
-    pub fn lost_samples(&self) -> u64 {
-        self.shared.get(&0, 0).map_or(0, |shared| shared[0])
+    /// Samples this share of the waits that begin from now on.
+    pub fn sample_waits(&mut self, chance: f64) -> Result<(), Error> {
+        self.wait_chance
+            .set(0, (chance * 2f64.powi(32)) as u64, 0)
+            .map_err(Error::during("set the share of waits"))
+    }
+
+    /// When each thread began the wait that is being tracked.
+    pub fn waiting(&self) -> foldhash::HashMap<u32, u64> {
+        self.waits
+            .iter()
+            .take(4 * MAX_WAITS as usize)
+            .flatten()
+            .map(|(_, [since, tid])| (tid as u32, since))
+            .collect()
+    }
+
+    pub fn losses(&self) -> Losses {
+        let [samples, wakes, waits, ..] = self.shared.get(&0, 0).unwrap_or_default();
+        Losses { samples, wakes, waits }
     }
 }
 
@@ -243,15 +296,18 @@ impl Tables {
 
 impl Ring {
     /// Hands over the samples that are ready, and stops after the first that was taken later than `until`.
-    pub fn drain(&mut self, until: u64, mut handle: impl FnMut(Sample<'_>)) {
+    pub fn drain(&mut self, until: u64, mut handle: impl FnMut(Record<'_>)) {
         while let Some(record) = self.records.next() {
             match record.first() {
                 Some(&SNAPSHOT) => self.snapshots.extend(Snapshot::parse(&record).map(|s| (s.header.cpu, s))),
-                Some(&SAMPLE) => {
+                Some(&WAKE) => bytemuck::try_pod_read_unaligned(&record)
+                    .into_iter()
+                    .for_each(|wake| handle(Record::Wake(wake))),
+                Some(&(SAMPLE | WAIT)) => {
                     let Some(mut sample) = Sample::parse(&record) else { continue };
                     let time = sample.time;
                     sample.snapshot = self.snapshots.remove(&sample.cpu).filter(|s| s.header.time == time);
-                    handle(sample);
+                    handle(Record::Sample(&sample));
                     if time > until {
                         break;
                     }
@@ -281,6 +337,7 @@ mod tests {
             only_pid: None,
             min_process_age: Duration::ZERO,
             sample_idle: false,
+            with_waits: false,
             cross_check: false,
             check_kernel_version: true,
             label_lengths: 0,
@@ -290,7 +347,7 @@ mod tests {
 
     #[test]
     fn the_default_budget_leaves_room_for_tables_on_192_cpus() {
-        assert_eq!(divide_budget(&settings(48), 192).unwrap(), (8 * MIB, 24));
+        assert_eq!(divide_budget(&settings(48), 192).unwrap(), (8 * MIB, 19));
     }
 
     #[test]

@@ -7,6 +7,9 @@ use crate::{Elf, ElfAddress, FileOffset, Section};
 
 const MAX_DYNAMIC_BYTES: u64 = 1 << 20;
 const MAX_ENTRIES: u64 = 8 << 20;
+const MAX_NAMES_BYTES: u64 = 32 << 20;
+/// Linkers size the hash table for a few symbols in a bucket.
+const MAX_CHAIN: u64 = 64;
 const ENTRIES_PER_READ: u64 = 4096;
 
 #[derive(Clone, Copy, Debug)]
@@ -30,27 +33,31 @@ pub struct Relocation {
 
 impl Elf {
     /// Ends early where the file does.
-    fn entries<T: Pod>(&self, table: &Section) -> impl Iterator<Item = T> + use<'_, T> {
+    fn entries<T: Pod>(&self, table: &Section, from: u64, most: u64) -> impl Iterator<Item = T> + use<'_, T> {
         let (start, size) = (table.offset.0, size_of::<T>() as u64);
-        let count = (table.size / size).min(MAX_ENTRIES);
+        let count = (table.size / size).min(from + most);
         let read = move |first: u64| {
             let len = (count - first).min(ENTRIES_PER_READ) * size;
             let bytes = self.contents.read(FileOffset(start.checked_add(first * size)?), len, len).ok()?;
             pod::slice_from_all_bytes(&bytes).ok().map(<[T]>::to_vec)
         };
-        (0..count).step_by(ENTRIES_PER_READ as usize).map_while(read).flatten()
+        (from..count).step_by(ENTRIES_PER_READ as usize).map_while(read).flatten()
     }
 
     /// The symbols that the first table of `kind` defines.
     pub fn symbols(&self, kind: u32) -> impl Iterator<Item = Symbol> {
+        self.symbols_from(kind, 0, MAX_ENTRIES)
+    }
+
+    fn symbols_from(&self, kind: u32, from: u64, most: u64) -> impl Iterator<Item = Symbol> {
         let table = self.sections.iter().find(|section| section.kind == kind);
         let with_names = table.and_then(|table| Some((table, self.sections.get(table.link as usize)?)));
         with_names.into_iter().flat_map(move |(table, names)| {
-            (0..).zip(self.entries::<Sym64<Le>>(table)).filter_map(move |(index, entry)| {
+            (from..).zip(self.entries::<Sym64<Le>>(table, from, most)).filter_map(move |(index, entry)| {
                 let name = u64::from(entry.st_name.get(Le));
                 (entry.st_shndx.get(Le) != elf::SHN_UNDEF && (1..names.size).contains(&name)).then_some(
                     Symbol {
-                        dynamic_index: (kind == elf::SHT_DYNSYM).then_some(index),
+                        dynamic_index: (kind == elf::SHT_DYNSYM).then_some(index as u32),
                         name: FileOffset(names.offset.0.checked_add(name)?),
                         kind: entry.st_type(),
                         is_local: entry.st_bind() == elf::STB_LOCAL,
@@ -67,14 +74,55 @@ impl Elf {
         found.is_ok_and(|found| found.strip_suffix(&[0]) == Some(name.as_bytes()))
     }
 
+    /// It reads all names in the table of `kind`.
+    pub fn find_symbol(&self, kind: u32, name: &str) -> Option<Symbol> {
+        let names =
+            self.sections.get(self.sections.iter().find(|section| section.kind == kind)?.link as usize)?;
+        let text = self.contents.read(names.offset, names.size, MAX_NAMES_BYTES).ok()?;
+        let wanted = [name.as_bytes(), &[0]].concat();
+        self.symbols(kind)
+            .find(|symbol| text[(symbol.name.0 - names.offset.0) as usize..].starts_with(&wanted))
+    }
+
+    /// Looks a name up as the loader does, at the cost of a few small reads.
+    pub fn exported(&self, name: &str) -> Option<Symbol> {
+        let Some(table) = self.sections.iter().find(|section| section.kind == elf::SHT_GNU_HASH) else {
+            return self.find_symbol(elf::SHT_DYNSYM, name);
+        };
+        let read = |offset: u64, len| {
+            self.contents.read(FileOffset(table.offset.0.checked_add(offset)?), len, len).ok()
+        };
+        let numbers = |offset, count: u64| -> Option<Vec<u64>> {
+            Some(
+                read(offset, 4 * count)?
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|it| u32::from_le_bytes(*it).into())
+                    .collect(),
+            )
+        };
+        let (hash, header) = (u64::from(elf::gnu_hash(name.as_bytes())), numbers(0, 3)?);
+        let (buckets, first_symbol, buckets_at) = (header[0], header[1], 16 + 8 * header[2]);
+        let first = numbers(buckets_at + 4 * hash.checked_rem(buckets)?, 1)?[0];
+        let chain = numbers(buckets_at + 4 * buckets + 4 * first.checked_sub(first_symbol)?, MAX_CHAIN)?;
+        let length = chain.iter().position(|link| link & 1 == 1).map_or(chain.len(), |last| last + 1);
+        let candidates = (first..).zip(&chain[..length]).filter(|(_, link)| *link | 1 == hash | 1);
+        candidates
+            .filter_map(|(index, _)| self.symbols_from(elf::SHT_DYNSYM, index, 1).next())
+            .find(|it| self.is_named(it, name))
+    }
+
     pub fn relocations(&self) -> impl Iterator<Item = Relocation> {
         let tables =
             self.sections.iter().filter(|section| section.kind == elf::SHT_RELA && section.address.0 != 0);
-        tables.take(4).flat_map(|table| self.entries::<Rela64<Le>>(table)).map(|entry| Relocation {
-            place: ElfAddress(entry.r_offset.get(Le)),
-            kind: entry.r_type(Le, false),
-            symbol: entry.r_sym(Le, false),
-            addend: entry.r_addend.get(Le),
+        tables.take(4).flat_map(|table| self.entries::<Rela64<Le>>(table, 0, MAX_ENTRIES)).map(|entry| {
+            Relocation {
+                place: ElfAddress(entry.r_offset.get(Le)),
+                kind: entry.r_type(Le, false),
+                symbol: entry.r_sym(Le, false),
+                addend: entry.r_addend.get(Le),
+            }
         })
     }
 

@@ -44,7 +44,7 @@ impl Contents {
 
     pub(crate) fn modified(&self) -> Option<(i64, u32)> {
         match self {
-            Self::File(handle) => handle.modified(),
+            Self::File(handle) => handle.growth().map(|growth| growth.modified),
             Self::Memory(_) => None,
         }
     }

@@ -23,6 +23,14 @@ pub struct Handle {
     pub(crate) identity: FileIdentity,
 }
 
+/// What shows that a file has been written to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Growth {
+    pub size: u64,
+    pub modified: (i64, u32),
+    pub is_deleted: bool,
+}
+
 impl Handle {
     /// This itself can stall, so it belongs inside [`Source::in_time`].
     pub fn new(file: File) -> io::Result<Self> {
@@ -40,18 +48,22 @@ impl Handle {
     }
 
     /// As far as the kernel knows it without asking a server.
-    pub(crate) fn modified(&self) -> Option<(i64, u32)> {
+    pub fn growth(&self) -> Option<Growth> {
         let about = rustix::fs::statx(
             self.file.as_ref()?,
             "",
             AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC,
-            StatxFlags::MTIME,
+            StatxFlags::MTIME | StatxFlags::SIZE | StatxFlags::NLINK,
         )
         .ok()?;
-        Some((about.stx_mtime.tv_sec, about.stx_mtime.tv_nsec))
+        Some(Growth {
+            size: about.stx_size,
+            modified: (about.stx_mtime.tv_sec, about.stx_mtime.tv_nsec),
+            is_deleted: about.stx_nlink == 0,
+        })
     }
 
-    pub(crate) fn read_exact_at(&self, into: &mut [u8], offset: u64) -> io::Result<()> {
+    pub fn read_exact_at(&self, into: &mut [u8], offset: u64) -> io::Result<()> {
         let file = self.file.as_ref().ok_or(io::ErrorKind::NotFound)?;
         // What is in the page cache needs no helper.
         let cached = rustix::io::preadv2(file, &mut [IoSliceMut::new(into)], offset, ReadWriteFlags::NOWAIT)

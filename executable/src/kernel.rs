@@ -34,10 +34,15 @@ pub struct KernelLayout {
 
 impl KernelLayout {
     pub fn read() -> Self {
-        let Some(start) = text_start() else { return Self::default() };
+        let Some([start]) = addresses(["_stext"]) else { return Self::default() };
         // Finding the image's end would cost a read of all of kallsyms. No image is near this size.
         let image = KernelModule { name: KERNEL_IMAGE_NAME.to_owned(), start, size: 128 << 20 };
         Self { modules: vec![image] }.with_current_modules()
+    }
+
+    /// The functions that put a task to sleep.
+    pub fn scheduler() -> Option<std::ops::Range<u64>> {
+        addresses(["__sched_text_start", "__sched_text_end"]).map(|[start, end]| start..end)
     }
 
     pub fn with_current_modules(&self) -> Self {
@@ -56,10 +61,14 @@ impl KernelLayout {
     }
 }
 
-fn text_start() -> Option<u64> {
+/// Reads kallsyms up to the last of the `names`, which are in the order of their addresses.
+fn addresses<const N: usize>(names: [&str; N]) -> Option<[u64; N]> {
     let mut lines = BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
-    let line = lines.find(|line| line.ends_with(" _stext"))?;
-    u64::from_str_radix(line.split(' ').next()?, 16).ok().filter(|address| *address != 0)
+    let found = names.map(|name| {
+        let line = lines.find(|line| line.rsplit(' ').next() == Some(name))?;
+        u64::from_str_radix(line.split(' ').next()?, 16).ok().filter(|address| *address != 0)
+    });
+    found.iter().all(Option::is_some).then(|| found.map(Option::unwrap_or_default))
 }
 
 fn parse_modules(text: &str) -> Vec<KernelModule> {

@@ -13,7 +13,7 @@ pub use dynamic::{Relocation, Symbol};
 pub use elf::{BuildIds, Elf, Section, Segment};
 pub use file::{Contents, FileIdentity};
 pub use go::{GoFrame, GoFunction, GoProgram, GoTable};
-pub use handle::Handle;
+pub use handle::{Growth, Handle};
 pub use kernel::{KERNEL_IMAGE_NAME, KernelLayout, KernelModule};
 pub use patience::Source;
 pub use store::{Executable, FileId, Origin, Store};

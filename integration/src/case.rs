@@ -161,6 +161,10 @@ impl Case {
             Machine::Host => self.isolated(&script),
             Machine::Guest(kernel) => {
                 self.take_along(tools::profcol());
+                // Busybox has no unwind data, and an emulated processor takes seconds to work it out.
+                for tool in ["sh", "cat", "chroot", "cp", "date", "grep", "mkdir", "rm", "seq", "sleep"] {
+                    self.take_along(program(tool));
+                }
                 guest::run(
                     kernel,
                     self.directory.path(),

@@ -42,8 +42,8 @@ impl Kernel {
 const INIT: &str = r#"#!/busybox sh
 /busybox mkdir -p /proc /sys /dev /tmp /bin /applets
 /busybox --install -s /applets
-/busybox ln -s /busybox /bin/sh
-export PATH=/usr/bin:/applets
+/busybox ln -s /usr/bin/sh /bin/sh
+export PATH=/usr/bin:/usr/sbin:/applets
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
 mount -t cgroup2 cgroup /sys/fs/cgroup
 cd "$(cat /directory)"

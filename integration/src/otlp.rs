@@ -154,7 +154,9 @@ impl Recording {
     pub fn without_start_and_exit(&self) -> Self {
         self.only(|sample| {
             let root = &sample.frames[0];
-            !(root.kind() == "kernel" || root.mapping.starts_with("ld-") || sample.has("print_cpu_seconds"))
+            !(root.kind() == "kernel"
+                || root.mapping.starts_with("ld-linux")
+                || sample.has("print_cpu_seconds"))
         })
     }
 

@@ -1,9 +1,11 @@
 //! The pprof labels of the running goroutine.
 
+use std::rc::Rc;
+
 use bytemuck::{Pod, Zeroable};
 use profcol_executable::{ElfAddress, Executable, GoTable};
 
-use crate::{Loaded, Span};
+use crate::{Hooks, Loaded, Runtime, Span};
 
 const IN_SLICE: u8 = 1;
 const IN_MAP: u8 = 2;
@@ -20,49 +22,47 @@ pub(crate) struct Layout {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Runtime {
+struct Go {
     layout: Layout,
     /// In a library, the loader puts the offset of `g` here.
     slot: Option<ElfAddress>,
 }
 
-impl Runtime {
-    pub(crate) fn recognize(executable: &Executable) -> Option<Self> {
-        let (elf, program) = (&executable.elf, executable.go.as_ref()?);
-        let (current_g_in_m, labels_in_g, container) = match program.minor_version? {
-            18..=20 => (192, 360, IN_MAP),
-            21 | 22 => (192, 344, IN_MAP),
-            23 => (192, 352, IN_MAP),
-            24 => (192, 352, IN_SLICE),
-            25 => (184, 344, IN_SLICE),
-            26 | 27 => (184, 352, IN_SLICE),
-            _ => return None,
-        };
-        let table = GoTable::new(program, elf);
-        let is_check = |function: &_| table.name(function).is_some_and(|name| name == "runtime.stackcheck");
-        let start = table.functions().filter(|function| function.is_assembly).find(is_check)?.addresses.start;
-        let code = elf.contents.read_at_most(elf.locate(ElfAddress(start))?.0, 16).ok()?;
-        // The function starts by loading `g`, or its offset.
-        let (g, slot) = match code[..] {
-            [0x64, _, 0x8b, _, 0x25, a, b, c, d, ..] | [0x48 | 0x49, 0xc7, _, a, b, c, d, 0x64, ..] => {
-                (i32::from_le_bytes([a, b, c, d]), None)
-            }
-            [0x48 | 0x4c, 0x8b, _, a, b, c, d, 0x64, ..] => (
-                0,
-                Some(ElfAddress((start + 7).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))),
-            ),
-            _ => return None,
-        };
-        Some(Self { layout: Layout { g, labels_in_g, current_g_in_m, container }, slot })
-    }
+pub(crate) fn recognize(executable: &Executable) -> Option<Rc<dyn Runtime>> {
+    let (elf, program) = (&executable.elf, executable.go.as_ref()?);
+    let (current_g_in_m, labels_in_g, container) = match program.minor_version? {
+        18..=20 => (192, 360, IN_MAP),
+        21 | 22 => (192, 344, IN_MAP),
+        23 => (192, 352, IN_MAP),
+        24 => (192, 352, IN_SLICE),
+        25 => (184, 344, IN_SLICE),
+        26 | 27 => (184, 352, IN_SLICE),
+        _ => return None,
+    };
+    let table = GoTable::new(program, elf);
+    let is_check = |function: &_| table.name(function).is_some_and(|name| name == "runtime.stackcheck");
+    let start = table.functions().filter(|function| function.is_assembly).find(is_check)?.addresses.start;
+    let code = elf.contents.read_at_most(elf.locate(ElfAddress(start))?.0, 16).ok()?;
+    // The function starts by loading `g`, or its offset.
+    let (g, slot) = match code[..] {
+        [0x64, _, 0x8b, _, 0x25, a, b, c, d, ..] | [0x48 | 0x49, 0xc7, _, a, b, c, d, 0x64, ..] => {
+            (i32::from_le_bytes([a, b, c, d]), None)
+        }
+        [0x48 | 0x4c, 0x8b, _, a, b, c, d, 0x64, ..] => {
+            (0, Some(ElfAddress((start + 7).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))))
+        }
+        _ => return None,
+    };
+    Some(Rc::new(Go { layout: Layout { g, labels_in_g, current_g_in_m, container }, slot }))
+}
 
-    pub(crate) fn layout(&self, loaded: &Loaded<'_>) -> Option<Layout> {
-        let Some(slot) = self.slot else { return Some(self.layout) };
-        let g = (loaded.memory.word(slot.0.wrapping_add(loaded.bias))? as i64)
-            .try_into()
-            .ok()
-            .filter(|g| *g < 0)?;
-        Some(Layout { g, ..self.layout })
+impl Runtime for Go {
+    fn attach(&self, loaded: &Loaded<'_>, hooks: &mut Hooks) -> Option<()> {
+        let from_loader = |slot: ElfAddress| {
+            (loaded.memory.word(slot.0.wrapping_add(loaded.bias))? as i64).try_into().ok().filter(|g| *g < 0)
+        };
+        hooks.go = Layout { g: self.slot.map_or(Some(self.layout.g), from_loader)?, ..self.layout };
+        Some(())
     }
 }
 

@@ -1,19 +1,72 @@
-//! What a process has beyond native frames. Each module recognises its runtime in an executable, fills in
-//! its part of the [`Hooks`] that BPF is given for a process, and reads the [`Note`]s that BPF returns.
+//! What a process has beyond native frames.
+//!
+//! A runtime is a module with a line in [`RUNTIMES`]. It recognises itself in an executable, fills in its
+//! part of the [`Hooks`] that BPF is given for a process, and makes frames of the [`Note`]s that BPF returns.
 //! `ebpf/bpf/runtime/` has the other half of each.
 
+mod frames;
 mod go;
+pub mod jit;
 mod notes;
 pub mod process_context;
+mod python;
 mod span;
 mod thread_context;
 mod tls;
 
+use std::rc::Rc;
+
 use bytemuck::{Pod, Zeroable};
+pub use frames::{Frame, Frames, Function, Reader, Walked};
 pub use go::label_lengths;
 pub use notes::{Note, Notes};
 use profcol_executable::Executable;
+use profcol_process::Task;
+pub use python::python_offsets;
 pub use span::{Span, SpanFault};
+
+/// The name that turns [`thread_context`] off.
+pub const THREAD_CONTEXT: &str = "thread_context";
+
+type Recognize = fn(&Executable) -> Option<Rc<dyn Runtime>>;
+
+/// By their names in `interpreters`.
+const RUNTIMES: [(&str, Recognize); 7] = [
+    (THREAD_CONTEXT, thread_context::recognize),
+    ("go", go::recognize),
+    ("python", python::recognize),
+    ("v8", |file| jit::V8.recognize(file)),
+    ("hotspot", |file| jit::HOTSPOT.recognize(file)),
+    ("beam", |file| jit::BEAM.recognize(file)),
+    ("dotnet", |file| jit::DOTNET.recognize(file)),
+];
+
+pub fn is_supported(name: &str) -> bool {
+    RUNTIMES.iter().any(|(known, _)| *known == name)
+}
+
+/// The runtimes in an executable, with their names.
+pub fn recognize(executable: &Executable) -> Vec<(&'static str, Rc<dyn Runtime>)> {
+    RUNTIMES.into_iter().filter_map(|(name, recognize)| Some((name, recognize(executable)?))).collect()
+}
+
+/// A runtime as one executable has it.
+pub trait Runtime {
+    /// Gives nothing if the process is not ready yet, as while its loader is still at work.
+    fn attach(&self, _: &Loaded<'_>, _: &mut Hooks) -> Option<()> {
+        Some(())
+    }
+
+    /// What names its frames in one process.
+    fn reader(self: Rc<Self>, _: &Loaded<'_>) -> Option<Box<dyn Reader>> {
+        None
+    }
+
+    /// Whether the code in the process's plain memory is this runtime's.
+    fn generates_code(&self) -> bool {
+        false
+    }
+}
 
 /// A running process's memory.
 pub trait Memory {
@@ -30,6 +83,7 @@ pub struct Loaded<'a> {
     /// What is added to the file's addresses.
     pub bias: u64,
     pub memory: &'a dyn Memory,
+    pub tasks: &'a [Task],
     pub uses_musl: bool,
 }
 
@@ -39,6 +93,7 @@ pub struct Loaded<'a> {
 pub struct Hooks {
     thread_context: [tls::Place; 2],
     go: go::Layout,
+    python: python::Hook,
 }
 
 impl Hooks {
@@ -52,45 +107,5 @@ impl Hooks {
 
     pub fn without_thread_context(self) -> Self {
         Self { thread_context: Default::default(), ..self }
-    }
-}
-
-/// Which runtimes are looked for.
-#[derive(Clone, Copy, Debug)]
-pub struct Wanted {
-    pub thread_context: bool,
-    pub go_labels: bool,
-}
-
-/// A runtime in an executable.
-#[derive(Clone, Debug)]
-pub enum Finding {
-    ThreadContext(tls::Variable),
-    Go(go::Runtime),
-}
-
-impl Finding {
-    pub fn all_in(executable: &Executable, wanted: Wanted) -> Vec<Self> {
-        let thread_context = wanted.thread_context.then(|| thread_context::recognize(&executable.elf));
-        let go = wanted.go_labels.then(|| go::Runtime::recognize(executable));
-        [thread_context.flatten().map(Self::ThreadContext), go.flatten().map(Self::Go)]
-            .into_iter()
-            .flatten()
-            .collect()
-    }
-
-    /// Gives nothing if the process is not ready yet, as while its loader is still at work.
-    pub fn attach(&self, loaded: &Loaded<'_>, hooks: &mut Hooks) -> Option<()> {
-        match self {
-            Self::ThreadContext(variable) => {
-                let place = variable.place(loaded)?;
-                // Two libraries can each have a variable of their own.
-                if !hooks.thread_context.contains(&place) {
-                    hooks.thread_context[usize::from(hooks.reads_thread_context())] = place;
-                }
-            }
-            Self::Go(runtime) => hooks.go = runtime.layout(loaded)?,
-        }
-        Some(())
     }
 }

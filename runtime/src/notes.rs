@@ -11,6 +11,11 @@ pub enum Note<'a> {
         key: &'a [u8],
         value: &'a [u8],
     },
+    StackPointers(&'a [u32]),
+    Python {
+        end: u16,
+        entries: &'a [[u64; 2]],
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,6 +35,8 @@ impl<'a> Iterator for Notes<'a> {
             2 => Note::UnreadableSpan,
             3 => Note::InvalidSpan,
             4 => bytes.split_at_checked(detail).map(|(key, value)| Note::Label { key, value })?,
+            5 => Note::StackPointers(bytemuck::try_cast_slice(bytes).ok()?),
+            6 => Note::Python { end: detail as u16, entries: words.as_chunks().0 },
             _ => return None,
         })
     }

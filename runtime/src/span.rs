@@ -47,7 +47,7 @@ impl Span {
                     let number = str::from_utf8(value).ok().and_then(|text| text.parse::<u64>().ok());
                     span_id = span_id.or(Some(id(number.unwrap_or(0).to_be_bytes())));
                 }
-                Note::Ids(_) | Note::Label { .. } => {}
+                _ => {}
             }
         }
         match (span_id, fault) {

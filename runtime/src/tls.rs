@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use object::elf::{PT_TLS, R_X86_64_DTPMOD64, R_X86_64_TLSDESC, R_X86_64_TPOFF64};
-use profcol_executable::{Elf, ElfAddress, Symbol};
+use profcol_executable::{Elf, ElfAddress, Relocation, Symbol};
 
 use crate::Loaded;
 
@@ -48,11 +48,27 @@ impl Place {
 
 /// How a file's own code finds the variable. `beyond` leads from what a relocation names to the variable.
 #[derive(Clone, Copy, Debug)]
-pub enum Variable {
-    LocalExec { offset: i64 },
-    InitialExec { slot: ElfAddress, beyond: i64 },
-    Descriptor { slot: ElfAddress, beyond: i64 },
-    Module { slot: ElfAddress, offset: i64 },
+pub(crate) enum Variable {
+    LocalExec {
+        offset: i64,
+    },
+    InitialExec {
+        slot: ElfAddress,
+        beyond: i64,
+    },
+    Descriptor {
+        slot: ElfAddress,
+        beyond: i64,
+    },
+    /// The slot after the module's has an offset in its block, or 0.
+    Dynamic {
+        slot: ElfAddress,
+        beyond: i64,
+    },
+    Module {
+        slot: ElfAddress,
+        offset: i64,
+    },
 }
 
 impl Variable {
@@ -72,15 +88,21 @@ impl Variable {
             let (slot, is_named) = (relocation.place, relocation.symbol != 0);
             let beyond = if is_named { 0 } else { value }.checked_sub(relocation.addend)?;
             let variable = match relocation.kind {
-                R_X86_64_TLSDESC => Self::Descriptor { slot, beyond },
-                R_X86_64_TPOFF64 => Self::InitialExec { slot, beyond },
-                // Another file's definition may have taken the name, and then the offset stands in the next slot.
-                R_X86_64_DTPMOD64 => Self::Module { slot, offset: if is_named { -1 } else { value } },
-                _ => return None,
+                R_X86_64_DTPMOD64 if !is_named => Self::Module { slot, offset: value },
+                _ => Self::through(relocation, beyond)?,
             };
             Some((is_named, variable))
         });
         found.max_by_key(|(is_named, _)| *is_named).map(|(_, variable)| variable)
+    }
+
+    pub(crate) fn through(Relocation { place: slot, kind, .. }: Relocation, beyond: i64) -> Option<Self> {
+        match kind {
+            R_X86_64_TLSDESC => Some(Self::Descriptor { slot, beyond }),
+            R_X86_64_TPOFF64 => Some(Self::InitialExec { slot, beyond }),
+            R_X86_64_DTPMOD64 => Some(Self::Dynamic { slot, beyond }),
+            _ => None,
+        }
     }
 
     pub(crate) fn place(self, loaded: &Loaded<'_>) -> Option<Place> {
@@ -92,8 +114,8 @@ impl Variable {
             Self::InitialExec { slot, beyond } => {
                 Place::fixed((read(slot, 0).filter(|it| *it != 0)? as i64).checked_add(beyond)?)
             }
-            Self::Module { slot, offset: -1 } => {
-                Place::in_vector(read(slot, 0)?, read(slot, 1)? as i64, 0, loaded)
+            Self::Dynamic { slot, beyond } => {
+                Place::in_vector(read(slot, 0)?, (read(slot, 1)? as i64).checked_add(beyond)?, 0, loaded)
             }
             Self::Module { slot, offset } => Place::in_vector(read(slot, 0)?, offset, 0, loaded),
             Self::Descriptor { slot, beyond } => match read(slot, 1)? as i64 {

@@ -16,10 +16,11 @@ pub enum End {
     Remapped,
     BeyondCopy,
     NoTableMemory,
+    InterpreterCut,
 }
 
 impl End {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Outermost,
         Self::TooDeep,
         Self::NoRule,
@@ -34,6 +35,7 @@ impl End {
         Self::Remapped,
         Self::BeyondCopy,
         Self::NoTableMemory,
+        Self::InterpreterCut,
     ];
 
     pub fn from_code(code: u8) -> Option<Self> {
@@ -57,6 +59,7 @@ impl End {
             Self::Remapped => "code remapped",
             Self::BeyondCopy => "stack copy too short",
             Self::NoTableMemory => "table memory full",
+            Self::InterpreterCut => "interpreter frames cut",
         })
     }
 }

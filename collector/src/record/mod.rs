@@ -43,7 +43,9 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
     let (limits, mut signals) = (Limits::current(), StopSignals::catch()?);
     let factory =
         ProfilingFactory { follow, cross_check: options.cross_check, ..ProfilingFactory::default() };
-    let recorder = Recorder::start(registry, factory, Recorder::config(options.frequency)).await?;
+    let mut config = Recorder::config(options.frequency);
+    config["receivers"]["profiling"]["off_cpu_threshold"] = options.off_cpu.unwrap_or(0.0).into();
+    let recorder = Recorder::start(registry, factory, config).await?;
     let (sink, telemetry) = (recorder.sink.clone(), recorder.shared.telemetry.clone());
 
     let mut child =
@@ -75,14 +77,22 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
     let elapsed = started.elapsed();
     progress.set_message("naming functions");
     let is_full = sink.is_full();
-    let profiles = recorder.finish().await;
+    let mut profiles = recorder.finish().await;
+    if options.off_cpu.is_some() {
+        // The ticks were taken only so that a process's runtimes are known by the time it waits.
+        let scopes = profiles.resources.iter_mut().flat_map(|owner| &mut owner.scopes);
+        scopes.for_each(|scope| scope.profiles.retain(|profile| profile.period == 0));
+        let mut waits = profcol_model::Merger::default();
+        waits.add(&profiles);
+        profiles = waits.finish();
+    }
     progress.finish_and_clear();
 
     if is_full {
         say(&format!("The recording ended early, at {} MiB of samples.", sink::MAX_BYTES >> 20));
     }
     let written = output.write(&profiles);
-    say(&summary::describe(&profiles, elapsed, telemetry.total(SAMPLES_LOST)));
+    say(&summary::describe(&profiles, elapsed, telemetry.total(SAMPLES_LOST), options.off_cpu.is_some()));
     if options.cross_check {
         let [agreed, differed] =
             [CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED].map(|name| telemetry.total(name));
@@ -106,8 +116,12 @@ fn announce(options: &Record, follow: Follow, duration: Option<Duration>) -> Pro
     };
     let limit = duration.map(|duration| format!(" for {}", profcol_config::format_duration(duration)));
     say(&format!(
-        "Recording {subject} at {} Hz{}. Ctrl-C stops early.",
-        options.frequency,
+        "Recording {}{}. Ctrl-C stops early.",
+        if options.off_cpu.is_some() {
+            format!("the waits of {subject}")
+        } else {
+            format!("{subject} at {} Hz", options.frequency)
+        },
         limit.unwrap_or_default()
     ));
     let progress = ProgressBar::new_spinner();

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::sink::Sink;
 use crate::Failure;
 
-const RING_BYTES: u64 = 16 << 20;
+const RING_BYTES: u64 = 64 << 20;
 
 pub struct Recorder {
     graph: Graph,

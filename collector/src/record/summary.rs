@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use profcol_model::{INCOMPLETE_PREFIX, Profiles, StackIndex};
+use profcol_model::{INCOMPLETE_PREFIX, LocationIndex, Profiles, StackIndex, keys};
 
 use crate::terminal::as_text;
 
@@ -19,7 +19,7 @@ struct Weight {
     total: i64,
 }
 
-pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64) -> String {
+pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64, of_waits: bool) -> String {
     let mut by_stack: HashMap<StackIndex, i64> = HashMap::default();
     for sample in profiles.iter().flat_map(|(_, _, profile)| profile.samples.iter()) {
         *by_stack.entry(sample.stack).or_default() += sample.total();
@@ -27,7 +27,15 @@ pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64) -> String {
     let mut by_name: HashMap<Cow<'_, str>, Weight> = HashMap::default();
     for (stack, count) in &by_stack {
         let mut seen = HashSet::default();
-        for (depth, frame) in profiles.dictionary.frames(*stack).enumerate() {
+        // Every wait ends in the scheduler, so the function that asked for it says more.
+        let dictionary = &profiles.dictionary;
+        let is_hidden = |location: &&LocationIndex| {
+            of_waits
+                && dictionary.find(dictionary.location(**location).attributes, keys::FRAME_TYPE)
+                    == Some(&keys::FRAME_KERNEL.into())
+        };
+        let shown = dictionary.stack(*stack).iter().skip_while(is_hidden);
+        for (depth, frame) in shown.flat_map(|location| dictionary.frames_at(*location)).enumerate() {
             // A recursive function counts once in a sample.
             if seen.insert(frame.name.clone()) {
                 let weight = by_name.entry(frame.name).or_default();
@@ -37,9 +45,23 @@ pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64) -> String {
         }
     }
     let samples: i64 = by_stack.values().sum();
-    let mut text = format!("{samples} samples in {:.1} s", elapsed.as_secs_f64());
+    let amount =
+        |value: i64| if of_waits { format!("{:.2} s", value as f64 / 1e9) } else { value.to_string() };
+    let mut text = format!(
+        "{} {} in {:.1} s",
+        amount(samples),
+        if of_waits { "of waiting" } else { "samples" },
+        elapsed.as_secs_f64()
+    );
     if lost > 0 {
-        let _ = write!(text, " ({lost} more were lost; try a lower --frequency)");
+        let _ = write!(
+            text,
+            " ({lost} samples were lost; try a lower {})",
+            if of_waits { "share, as in --off-cpu=0.1" } else { "--frequency" }
+        );
+    }
+    if samples == 0 && of_waits {
+        return text + ". Only the waits that begin during the recording are seen.";
     }
     if samples == 0 {
         return text + ". Only time on a CPU is sampled: record for longer, or at a higher --frequency.";
@@ -53,7 +75,7 @@ pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64) -> String {
     let _ = write!(text, ", {:.1}% with a complete stack", (percent(complete) * 10.0).floor() / 10.0);
     cut.sort_by_key(|(name, weight)| (Reverse(weight.total), name.clone()));
     for (name, weight) in cut {
-        let _ = write!(text, "\n{:>7} {}", weight.total, as_text(&name));
+        let _ = write!(text, "\n{:>7} {}", amount(weight.total), as_text(&name));
     }
     text += "\n\n   self   total  function";
     functions.retain(|(_, weight)| weight.own > 0);

@@ -12,11 +12,18 @@ pub struct AddressSpace(Task, Arc<File>);
 
 impl AddressSpace {
     pub fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        let (file, mut bytes) = (self.1.clone(), vec![0; into.len()]);
-        into.copy_from_slice(
-            &self.0.in_time(move || file.read_exact_at(&mut bytes, address).ok().map(|()| bytes))?,
-        );
+        let mut bytes = vec![0; into.len()];
+        into.copy_from_slice(&self.inspect(move |read| read(address, &mut bytes).map(|()| bytes))??);
         Some(())
+    }
+
+    /// Runs `work`, which may read many times, under one deadline.
+    pub fn inspect<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Fn(u64, &mut [u8]) -> Option<()>) -> T + Send + 'static,
+    ) -> Option<T> {
+        let file = self.1.clone();
+        self.0.in_time(move || Some(work(&|address, into| file.read_exact_at(into, address).ok())))
     }
 }
 

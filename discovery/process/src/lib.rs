@@ -49,6 +49,16 @@ impl Task {
         self.stat()?.get(1)?.parse().ok()
     }
 
+    /// In nanoseconds since the boot.
+    pub fn start_time(self) -> Option<u64> {
+        const START_TICKS: usize = 19;
+        self.stat()?
+            .get(START_TICKS)?
+            .parse::<u64>()
+            .ok()?
+            .checked_mul(1_000_000_000 / rustix::param::clock_ticks_per_second())
+    }
+
     /// Whether any thread is left.
     pub fn is_running(self) -> bool {
         const THREAD_COUNT: usize = 17;
@@ -58,26 +68,42 @@ impl Task {
         })
     }
 
-    /// The process that this thread belongs to.
-    pub fn process(self) -> Option<u32> {
+    /// The numbers on one line of `status`.
+    fn status(self, key: &str) -> Option<Vec<u32>> {
         let status = fs::read(self.path("status")).ok()?;
-        String::from_utf8_lossy(&status)
-            .lines()
-            .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+        let numbers =
+            |line: &str| line.strip_prefix(key)?.split_whitespace().map(|it| it.parse().ok()).collect();
+        String::from_utf8_lossy(&status).lines().find_map(numbers)
     }
 
-    /// The variables among `names` that the process started with.
-    pub fn environment(self, names: &[&str]) -> Vec<(String, String)> {
+    /// The process that this thread belongs to.
+    pub fn process(self) -> Option<u32> {
+        self.status("Tgid:")?.first().copied()
+    }
+
+    fn start_strings(self, name: &'static str) -> Vec<u8> {
         let read = move || {
             let mut bytes = Vec::new();
-            File::open(self.path("environ"))
+            File::open(self.path(name))
                 .ok()?
                 .take(MAX_ENVIRONMENT_BYTES)
                 .read_to_end(&mut bytes)
                 .ok()
                 .map(|_| bytes)
         };
-        let bytes = self.in_time(read).unwrap_or_default();
+        self.in_time(read).unwrap_or_default()
+    }
+
+    pub fn arguments(self) -> Vec<String> {
+        self.start_strings("cmdline")
+            .split(|byte| *byte == 0)
+            .map(|word| String::from_utf8_lossy(word).into_owned())
+            .collect()
+    }
+
+    /// The variables among `names` that the process started with.
+    pub fn environment(self, names: &[&str]) -> Vec<(String, String)> {
+        let bytes = self.start_strings("environ");
         let value_of = |name: &&str| {
             let mut entries = bytes.split(|byte| *byte == 0);
             let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;

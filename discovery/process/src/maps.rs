@@ -33,6 +33,12 @@ impl CodeMapping {
         }
     }
 
+    /// A runtime maps its jitdump as code, so that profilers find it.
+    pub fn is_jitdump(&self) -> bool {
+        let name = self.file_path().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        name.starts_with(b"jit-") && name.ends_with(b".dump")
+    }
+
     /// The path that the file has, or had.
     pub fn file_path(&self) -> &[u8] {
         without_deleted(&self.path)

@@ -41,6 +41,27 @@ impl Task {
         self.in_time(move || rustix::fs::open(self.path("root"), LOOK, Mode::empty()).ok())
     }
 
+    /// The map that the process has written under its own id into its own `/tmp`, since it `started`.
+    pub fn perf_map(self, started: SystemTime) -> Option<Handle> {
+        self.in_time(move || {
+            let path = format!("/tmp/perf-{}.map", self.status("NStgid:")?.last()?);
+            let root = rustix::fs::open(self.path("root"), LOOK, Mode::empty()).ok()?;
+            let found = rustix::fs::openat2(
+                root,
+                path,
+                LOOK | OFlags::NOFOLLOW,
+                Mode::empty(),
+                ResolveFlags::IN_ROOT,
+            );
+            let (handle, about) = inspect(found.ok()?)?;
+            // Anyone can write to `/tmp`, and can link another's file into it.
+            let is_own =
+                about.nlink() == 1 && (about.uid() == 0 || self.status("Uid:")?.contains(&about.uid()));
+            (is_own && about.modified().ok()? >= started)
+                .then(|| File::open(link_to(&handle)).and_then(Handle::new).ok())?
+        })
+    }
+
     fn find_and_open(self, mapping: &CodeMapping, mapped_at: SystemTime) -> Option<File> {
         let in_range = |range: &CodeMapping| {
             self.through_link(&format!("map_files/{:x}-{:x}", range.start, range.end), mapping, mapped_at)

@@ -2,6 +2,7 @@
 // The list of runtimes. Each runs after the native walk, and adds notes.
 #pragma once
 #include "go.h"
+#include "python.h"
 #include "span.h"
 
 // Sources of the span come in order of trust.
@@ -13,4 +14,8 @@ INLINE void add_notes(u32 slot, struct walk *walk) {
         note_go_labels(slot);
     if (settings.obi)
         note_obi_context(walk);
+    if (hooks->python.style) {
+        note_stack_pointers(slot);
+        note_python_frames(slot);
+    }
 }

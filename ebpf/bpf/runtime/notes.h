@@ -19,6 +19,17 @@ INLINE void end_note(struct walk *walk, u64 *note, u64 kind, u64 detail, u64 byt
     walk->frame_count += 1 + (bytes + 7) / 8;
 }
 
+// For a runtime that tells by addresses on the stack which native frame runs which of its own.
+GLOBAL int note_stack_pointers(u32 slot) {
+    struct walk *walk = map_lookup(&walks, &slot);
+    u64 *note = walk ? begin_note(walk, sizeof(walk->stack_pointers)) : 0;
+    u64 bytes = note ? sizeof(u32) * walk->sample.user_frames : 0;
+    OPAQUE(bytes);
+    if (note && bytes <= sizeof(walk->stack_pointers) && !read_kernel(note, bytes, walk->stack_pointers))
+        end_note(walk, note, NOTE_STACK_POINTERS, 0, bytes);
+    return 0;
+}
+
 // Gives 0 where the memory cannot be read.
 INLINE u64 user_word(u64 address) {
     u64 word;

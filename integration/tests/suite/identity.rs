@@ -20,7 +20,10 @@ fn record(case: &Case, script: &str) -> Recording {
 fn assert_runs(recording: &Recording, executable: &str, chain: &str) {
     let leaf = chain.trim_end_matches(';').rsplit(';').next().unwrap();
     let own = recording.only(|sample| sample.has(leaf) && sample.executable() == executable);
-    own.assert_share(0.97, |sample| sample.is_complete() && sample.chain().contains(chain));
+    // The first library that replaces another is noticed only when the ring is next read.
+    own.assert_share(if chain.contains(";use_") { 0.85 } else { 0.97 }, |sample| {
+        sample.is_complete() && sample.chain().contains(chain)
+    });
 }
 
 fn over_the_life_of_processes(case: &Case) {
@@ -98,9 +101,11 @@ fn a_stalled_mount_holds_up_no_other_process(case: &Case) {
     case.shell(&format!("{BUILD}; named remote -DSECONDS=500 -o remote; named local -DSECONDS=500 -o local"));
     case.write("profcol.yaml", TO_FILE);
     case.sandbox(
-        r#"mkdir mount; python3 "$FIXTURES/life/stalling_mount.py" remote mount & await test -x mount/program
+        r#"mkdir mount; python3 "$FIXTURES/life/stalling_mount.py" remote mount & server=$!; await test -x mount/program
         mount/program & sleep 0.5; touch stall
-        start profcol profcol; sleep 2; ./local & await grep -aq "$PWD/local" received; sleep 2; stop profcol"#,
+        start profcol profcol; sleep 2; ./local & await grep -aq "$PWD/local" received; sleep 2
+        # The kernel lets no thread end while a server holds its request.
+        kill $profcol; await grep -q zombie /proc/$profcol/status; kill $server; wait $profcol"#,
     );
     let received = Recording::from_records(&case.bytes("received"));
     assert_runs(&received, "local", ";main;local;");

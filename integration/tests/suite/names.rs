@@ -197,8 +197,17 @@ fn agrees_with_llvm_symbolizer(case: &Case, build: &str) {
     case.shell(build);
     let ours = named_by_gateway(case, &addresses_in_functions(case));
     let theirs = case.shell("llvm-symbolizer --obj program --output-style=JSON --no-demangle <addresses");
+    // Functions that the compiler has merged have several names, of which each reader may pick another.
+    let symbols = case.shell("nm program");
+    let places: std::collections::HashMap<_, _> =
+        symbols.lines().filter_map(|line| Some((line.get(19..)?, line.get(..16)?))).collect();
     let mut differences = Vec::new();
     for (ours, theirs) in ours.iter().zip(theirs.lines()) {
+        let [our_root, their_root] = [
+            ours[0].system_name.clone(),
+            theirs.rsplit("FunctionName\":\"").next().unwrap().split('"').next().unwrap().to_owned(),
+        ];
+        let is_alias = places.get(&*our_root).is_some_and(|place| places.get(&*their_root) == Some(place));
         let theirs: Value = serde_json::from_str(theirs).unwrap();
         let frames = theirs["Symbol"].as_array().unwrap().iter().rev();
         // Where the compiler has made a variant such as `f.part.0`, llvm gives that name and profcol the source's.
@@ -220,7 +229,11 @@ fn agrees_with_llvm_symbolizer(case: &Case, build: &str) {
             .collect();
         let found: Vec<_> =
             ours.iter().map(|frame| describe(&frame.system_name, &frame.file, frame.line)).collect();
-        differences.extend((found != expected).then_some((found, expected)));
+        let is_same = found == expected
+            || (is_alias
+                && found[1..] == expected[1..]
+                && found[0].split(' ').nth(1) == expected[0].split(' ').nth(1));
+        differences.extend((!is_same).then_some((found, expected)));
     }
     assert_eq!(ours.len(), theirs.lines().count());
     assert!(

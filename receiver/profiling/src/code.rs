@@ -104,7 +104,9 @@ impl Opener {
                 self.seen.insert(key, executable.id);
                 Ok(executable)
             }
-            Err(profcol_executable::Error::NotElf) if mapping.path.starts_with(b"/memfd:") => {
+            Err(profcol_executable::Error::NotElf)
+                if mapping.path.starts_with(b"/memfd:") || mapping.is_jitdump() =>
+            {
                 Err(NoImage::Generated)
             }
             Err(error) => {

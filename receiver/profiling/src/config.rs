@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use profcol_config::{Ignored, Unsupported};
 use profcol_pipeline::{Context, Invalid};
-use profcol_runtime::Wanted;
 use serde::{Deserialize, Serialize};
 
 use crate::targets::TargetKeys;
@@ -20,6 +19,7 @@ pub struct Config {
     pub(crate) reporter_jitter: f64,
     pub(crate) probabilistic_threshold: u32,
     pub(crate) probabilistic_interval: Duration,
+    pub(crate) off_cpu_threshold: f64,
     pub(crate) send_error_frames: bool,
     pub(crate) send_idle_frames: bool,
     pub(crate) filter_min_process_age: Duration,
@@ -45,7 +45,6 @@ pub struct Config {
     max_grpc_retries: Ignored,
     max_rpc_msg_size: Ignored,
 
-    off_cpu_threshold: Unsupported,
     probes: Unsupported,
 }
 
@@ -69,6 +68,12 @@ enum Runtime {
     Go,
     Beam,
     Luajit,
+}
+
+impl Runtime {
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -114,7 +119,7 @@ impl Default for Config {
             bpf_fs_root: "/sys/fs/bpf/".into(),
             max_grpc_retries: Ignored,
             max_rpc_msg_size: Ignored,
-            off_cpu_threshold: Unsupported,
+            off_cpu_threshold: 0.0,
             obi_process_ctx: false,
             include_labels: Vec::new(),
             thread_context: true,
@@ -137,6 +142,11 @@ impl Config {
             ),
             ("reporter_interval", seconds(self.reporter_interval, 0.01..=86_400.0), "10ms and 24h"),
             ("reporter_jitter", (0.0..=1.0).contains(&self.reporter_jitter), "0 and 1"),
+            (
+                "off_cpu_threshold",
+                self.off_cpu_threshold == 0.0 || (1e-6..=1.0).contains(&self.off_cpu_threshold),
+                "0.000001 and 1, or be 0",
+            ),
             ("probabilistic_threshold", (1..=100).contains(&self.probabilistic_threshold), "1 and 100"),
             ("probabilistic_interval", seconds(self.probabilistic_interval, 60.0..=300.0), "1m and 5m"),
             ("kernel_memory_mib", (1..=4096).contains(&self.kernel_memory_mib), "1 and 4096"),
@@ -145,11 +155,11 @@ impl Config {
         }
         self.pinned_cpus().map_err(|message| Invalid::new("pin_cpu_ids", message))?;
         for (runtime, settings) in self.interpreters.iter().filter(|(runtime, _)| **runtime != Runtime::Go) {
-            let key = |name| format!("interpreters.{}.{name}", format!("{runtime:?}").to_lowercase());
+            let key = |name| format!("interpreters.{}.{name}", runtime.name());
             Invalid::unless(
-                settings.disabled != Some(false),
+                settings.disabled != Some(false) || profcol_runtime::is_supported(&runtime.name()),
                 &key("disabled"),
-                "profcol shows only the native frames of this runtime; remove the key",
+                "profcol has no unwinder for this runtime; remove the key",
             )?;
             Invalid::unless(settings.labels.is_none(), &key("labels"), "only Go has labels")?;
         }
@@ -165,14 +175,16 @@ impl Config {
         Ok(())
     }
 
-    pub(crate) fn wanted_runtimes(&self) -> Wanted {
-        let is_off = |go: &Interpreter| {
-            go.disabled == Some(true) || go.labels.as_ref().is_some_and(|labels| labels.disabled)
+    pub(crate) fn disabled_runtimes(&self) -> Vec<String> {
+        let is_off = |it: &Interpreter| {
+            it.disabled == Some(true) || it.labels.as_ref().is_some_and(|labels| labels.disabled)
         };
-        Wanted {
-            thread_context: self.thread_context,
-            go_labels: !self.interpreters.get(&Runtime::Go).is_some_and(is_off),
-        }
+        let disabled = self
+            .interpreters
+            .iter()
+            .filter(|(_, settings)| is_off(settings))
+            .map(|(runtime, _)| runtime.name());
+        disabled.chain((!self.thread_context).then(|| profcol_runtime::THREAD_CONTEXT.to_owned())).collect()
     }
 
     /// Nothing if every CPU is to be sampled.

@@ -11,6 +11,8 @@ pub struct Facts {
     pub attributes: Attributes,
     /// A sentence about each way in which it publishes spans, or fails to.
     pub spans: Vec<&'static str>,
+    /// One about each runtime.
+    pub runtimes: Vec<String>,
     /// Empty if the mappings cannot be read.
     pub mappings: Vec<MappingFacts>,
 }

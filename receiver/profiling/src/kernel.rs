@@ -17,13 +17,24 @@ pub(crate) struct Kernel {
     build_ids: HashMap<u64, Option<String>>,
     /// The end and name of each function that lies in no known module, by its start.
     loose: BTreeMap<u64, (u64, String)>,
+    scheduler: Option<std::ops::Range<u64>>,
     has_read_loose: bool,
     has_unknown_addresses: bool,
 }
 
 impl Kernel {
-    pub fn read() -> Self {
-        Self { layout: KernelLayout::read(), ..Self::default() }
+    pub fn read(with_waits: bool) -> Self {
+        Self {
+            layout: KernelLayout::read(),
+            scheduler: with_waits.then(KernelLayout::scheduler).flatten(),
+            ..Self::default()
+        }
+    }
+
+    /// Leaves out the frames of the tracepoint and of our own program.
+    pub fn from_scheduler<'a>(&self, frames: &'a [u64]) -> &'a [u64] {
+        let first = self.scheduler.as_ref().and_then(|code| frames.iter().position(|it| code.contains(it)));
+        &frames[first.unwrap_or(0)..]
     }
 
     pub fn hides_addresses(&self) -> bool {
@@ -92,7 +103,7 @@ impl Kernel {
     pub fn refresh(&mut self, thorough: bool) {
         let layout = self.layout.with_current_modules();
         if layout.modules != self.layout.modules || (thorough && self.has_unknown_addresses) {
-            *self = Self { layout, ..Self::default() };
+            *self = Self { layout, scheduler: self.scheduler.take(), ..Self::default() };
         }
     }
 }

@@ -16,6 +16,7 @@ mod stacks;
 mod state;
 mod tables;
 mod targets;
+mod waits;
 
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, OnceLock};

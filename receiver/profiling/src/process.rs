@@ -47,6 +47,8 @@ pub(crate) struct Process {
     /// The pages of the mapping list, if BPF has an entry for the process.
     published: Option<Vec<PageId>>,
     pub is_outdated_in_bpf: bool,
+    /// Whether a walk has passed through code that it wrote itself.
+    pub runs_generated_code: bool,
     life: Life,
 }
 
@@ -99,8 +101,11 @@ impl Process {
         let Some(incarnation) = self.incarnation.filter(|_| self.is_target != Some(false)) else { return };
         self.is_outdated_in_bpf = false;
         let mut taken = Vec::new();
-        let root =
-            store_spans(Rc::make_mut(&mut self.regions).publish(generation), &mut bpf.pages, &mut taken);
+        let root = store_spans(
+            Rc::make_mut(&mut self.regions).publish(generation, monotonic_nanos()),
+            &mut bpf.pages,
+            &mut taken,
+        );
         if root.is_some_and(|root| {
             bpf.publish(pid, incarnation, generation, root, self.code_pages, self.runtimes.hooks())
         }) {
@@ -194,7 +199,8 @@ impl Process {
             self.runtimes.note_new_code();
         }
         let mapped_at = SystemTime::now() - Duration::from_nanos(monotonic_nanos().saturating_sub(time));
-        self.is_outdated_in_bpf |= Rc::make_mut(&mut self.regions).overlay(Code::new(mapping, mapped_at));
+        self.is_outdated_in_bpf |=
+            Rc::make_mut(&mut self.regions).overlay(Code::new(mapping, mapped_at), time);
     }
 
     fn forked(&self) -> Self {
@@ -202,6 +208,7 @@ impl Process {
             regions: self.regions.clone(),
             executable_path: self.executable_path.clone(),
             is_descendant: self.is_descendant,
+            runs_generated_code: self.runs_generated_code,
             ..Self::default()
         }
     }
@@ -269,6 +276,9 @@ impl Processes {
             if process.life == Life::Gone {
                 process.withdraw(*pid, bpf);
                 return false;
+            }
+            if thorough {
+                process.runtimes.tidy();
             }
             if thorough || process.life == Life::MainThreadEnded {
                 process.life = if Task(*pid).is_running() { process.life } else { Life::Gone };

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use profcol_ebpf::{Ring, Sampler, Settings, monotonic_nanos};
+use profcol_ebpf::{Losses, Ring, Sampler, Settings, monotonic_nanos};
 use profcol_pipeline::StartError;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
@@ -15,6 +15,8 @@ use crate::{Follow, Setup};
 const SECOND: u64 = 1_000_000_000;
 const DRAIN_INTERVAL: u64 = SECOND / 2;
 const WATCHFUL_DRAIN_INTERVAL: u64 = SECOND / 100;
+/// A recording is short, and so is what it sees: files and code objects have to be read while they exist.
+const RECORDING_DRAIN_INTERVAL: u64 = SECOND / 50;
 const UPKEEP_INTERVAL: u64 = 5 * SECOND;
 const UPKEEPS_PER_MINUTE: u64 = 12;
 /// A sample gets its time before it enters the ring, so events this recent may still have one before them.
@@ -27,7 +29,7 @@ pub(crate) struct Profiler {
     state: State,
     is_sampling: bool,
     upkeeps: u64,
-    lost_so_far: u64,
+    losses: Losses,
 }
 
 impl Profiler {
@@ -41,6 +43,7 @@ impl Profiler {
             only_pid: if let Follow::Process(pid) = options.follow { Some(pid) } else { None },
             min_process_age: config.filter_min_process_age,
             sample_idle: config.send_idle_frames,
+            with_waits: config.off_cpu_threshold > 0.0,
             cross_check: options.cross_check,
             check_kernel_version: !config.no_kernel_version_check,
             label_lengths: profcol_runtime::label_lengths(&config.include_labels),
@@ -50,13 +53,14 @@ impl Profiler {
         let files = rustix::process::getrlimit(Resource::Nofile);
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-        let kernel = Kernel::read();
+        let kernel = Kernel::read(config.off_cpu_threshold > 0.0);
         let mut losses = profcol_ebpf::missing_optional_capabilities();
         if kernel.hides_addresses() && !losses.iter().any(|loss| loss.contains("kernel frames")) {
             losses.push("kernel frames have no names, because kernel.kptr_restrict hides their addresses");
         }
         let state = State::new(setup, bpf, kernel, sampler.period_nanos());
-        let mut profiler = Self { sampler, ring, state, is_sampling: false, upkeeps: 0, lost_so_far: 0 };
+        let mut profiler =
+            Self { sampler, ring, state, is_sampling: false, upkeeps: 0, losses: Losses::default() };
         profiler.state.gather_facts();
         profiler.draw_lot();
         profiler.attach()?;
@@ -77,6 +81,11 @@ impl Profiler {
             cpus.retain(|cpu| pinned.contains(cpu));
         }
         self.sampler.sample_on(if self.is_sampling { &cpus } else { &[] })?;
+        self.sampler.sample_waits(if self.is_sampling {
+            self.state.setup.config.off_cpu_threshold
+        } else {
+            0.0
+        })?;
         if cpus.is_empty() { Err("no CPU in `pin_cpu_ids` is online".into()) } else { Ok(()) }
     }
 
@@ -96,7 +105,7 @@ impl Profiler {
                 self.state.choose_anew(now, false);
             }
             if now >= next_report {
-                self.state.send_report(now);
+                self.end_interval(now);
                 next_report = now + report_interval();
             }
             if now >= next_lot {
@@ -108,11 +117,10 @@ impl Profiler {
                 next_upkeep = now + UPKEEP_INTERVAL;
             }
         }
-        let _ = self.sampler.sample_on(&[]);
+        let _ = (self.sampler.sample_on(&[]), self.sampler.sample_waits(0.0));
         let now = monotonic_nanos();
         self.drain(now);
-        self.count_losses();
-        self.state.send_report(now);
+        self.end_interval(now);
     }
 
     /// Reading more often than samples come would only cost wake-ups.
@@ -120,6 +128,8 @@ impl Profiler {
         let is_watchful = monotonic_nanos() < self.state.watchful_until;
         if is_watchful {
             WATCHFUL_DRAIN_INTERVAL.max(self.state.period_nanos).min(DRAIN_INTERVAL)
+        } else if self.state.setup.options.ring_bytes.is_some() {
+            RECORDING_DRAIN_INTERVAL
         } else {
             DRAIN_INTERVAL
         }
@@ -135,19 +145,24 @@ impl Profiler {
 
     fn drain(&mut self, now: u64) {
         self.state.sideband.read();
-        self.ring.drain(now, |sample| self.state.handle(&sample));
+        self.ring.drain(now, |record| self.state.handle(record));
         self.state.replay_until(now.saturating_sub(SAMPLE_DELAY));
     }
 
-    fn count_losses(&mut self) {
-        let lost = self.sampler.lost_samples();
-        self.state.setup.counters.lost_in_ring.add(lost.saturating_sub(self.lost_so_far) as usize);
-        self.lost_so_far = lost;
+    fn end_interval(&mut self, now: u64) {
+        let (losses, counters) = (self.sampler.losses(), &self.state.setup.counters);
+        let before = std::mem::replace(&mut self.losses, losses);
+        counters.lost_in_ring.add(losses.samples.saturating_sub(before.samples) as usize);
+        counters.untracked_waits.add(losses.waits.saturating_sub(before.waits) as usize);
+        counters.lost_wakes.add(losses.wakes.saturating_sub(before.wakes) as usize);
+        if losses.wakes != before.wakes {
+            self.state.waits.keep_only(&self.sampler.waiting());
+        }
+        self.state.end_interval(now);
     }
 
     fn upkeep(&mut self, now: u64) {
         self.upkeeps += 1;
-        self.count_losses();
         if let Err(error) = self.attach() {
             tracing::warn!("some CPUs are not sampled: {error}");
         }

@@ -17,7 +17,12 @@ pub(crate) struct Region {
     pub rules: Rules,
     /// The first generation in which BPF was given this region.
     pub published_in: Option<u64>,
+    /// Where code has just replaced other code, more is likely to. BPF would miss that, so until this time it
+    /// hands the walks through here to user space.
+    pub unsteady_until: u64,
 }
+
+const UNSTEADY_NANOS: u64 = 2_000_000_000;
 
 impl Region {
     fn part(&self, start: u64, end: u64) -> Option<Self> {
@@ -46,6 +51,10 @@ impl Regions {
         self.position(address).map(|position| &self.0[position])
     }
 
+    pub fn is_generated(&self, address: u64) -> bool {
+        self.find(address).is_some_and(|region| matches!(region.rules, Rules::FramePointers))
+    }
+
     pub fn all(&self) -> &[Region] {
         &self.0
     }
@@ -55,21 +64,28 @@ impl Regions {
     }
 
     /// Adds a new mapping, and tells whether it covers something that BPF has been given.
-    pub fn overlay(&mut self, code: Code) -> bool {
+    pub fn overlay(&mut self, code: Code, time: u64) -> bool {
         // A JIT compiler changes the protection of its memory all the time, and it is all walked alike.
         let is_anonymous = |code: &Code| code.mapping.kind() == CodeKind::Anonymous;
         let adds_anonymous = is_anonymous(&code);
-        self.insert(code, |old| adds_anonymous && is_anonymous(&old.code))
+        self.insert(code, time, |old| adds_anonymous && is_anonymous(&old.code))
     }
 
     /// Adds the parts of a mapping where nothing is known yet.
     pub fn underlay(&mut self, code: Code) {
-        self.insert(code, |_| true);
+        self.insert(code, 0, |_| true);
     }
 
-    fn insert(&mut self, code: Code, stays: impl Fn(&Region) -> bool) -> bool {
+    fn insert(&mut self, code: Code, time: u64, stays: impl Fn(&Region) -> bool) -> bool {
         let (start, end) = (code.mapping.start, code.mapping.end);
-        let new = Region { start, end, code: Rc::new(code), rules: Rules::Pending, published_in: None };
+        let mut new = Region {
+            start,
+            end,
+            code: Rc::new(code),
+            rules: Rules::Pending,
+            published_in: None,
+            unsteady_until: 0,
+        };
         let first = self.0.partition_point(|region| region.end <= start);
         let touched = first..self.0.partition_point(|region| region.start < end).max(first);
         let (mut parts, mut filled_to, mut covers_published) = (Vec::new(), start, false);
@@ -80,6 +96,9 @@ impl Regions {
                 filled_to = old.end;
             } else {
                 covers_published |= old.published_in.is_some();
+                if !matches!(old.rules, Rules::Pending) || time < old.unsteady_until {
+                    new.unsteady_until = time + UNSTEADY_NANOS;
+                }
                 parts.extend(old.part(0, start).into_iter().chain(old.part(end, u64::MAX)));
             }
         }
@@ -90,8 +109,11 @@ impl Regions {
     }
 
     /// What BPF is given. A region that has not been needed yet is left out, and so misses.
-    pub fn publish(&mut self, generation: u64) -> Vec<Span> {
-        let known = self.0.iter_mut().filter(|region| region.rules.target() != Target::Pending);
+    pub fn publish(&mut self, generation: u64, now: u64) -> Vec<Span> {
+        let known = self
+            .0
+            .iter_mut()
+            .filter(|region| region.rules.target() != Target::Pending && region.unsteady_until <= now);
         let span = |region: &mut Region| {
             region.published_in.get_or_insert(generation);
             Span::new(region.start, region.end, region.code.bias(), region.rules.target())
@@ -116,7 +138,7 @@ mod tests {
                 let (end, on_top) = (start + random.u64(1..10), random.bool());
                 let code =
                     Code::new(CodeMapping { start, end, inode, ..Default::default() }, std::time::UNIX_EPOCH);
-                regions.insert(code, |_| !on_top);
+                regions.insert(code, 0, |_| !on_top);
                 for owner in &mut owners[start as usize..end as usize] {
                     *owner = if on_top { Some(inode) } else { owner.or(Some(inode)) };
                 }

@@ -12,7 +12,7 @@ use profcol_model::{
     Scope, ScopeProfiles, StackIndex, keys,
 };
 use profcol_process::CodeKind;
-use profcol_runtime::{Note, Notes, Span};
+use profcol_runtime::{Frame, Span};
 use profcol_unwind::End;
 
 use crate::code::Code;
@@ -22,10 +22,27 @@ use crate::regions::Regions;
 
 const SCHEMA_URL: &str = "https://opentelemetry.io/schemas/1.37.0";
 
+/// A sample with everything found out about it. That of a wait outlives reports.
+pub(crate) struct Taken {
+    pub identity: Rc<Identity>,
+    pub tid: u32,
+    pub cpu: u16,
+    pub thread_name: [u8; 16],
+    /// Each leaf first.
+    pub kernel_frames: Vec<u64>,
+    pub user_frames: Vec<u64>,
+    pub runtime_frames: Vec<Frame>,
+    pub regions: Rc<Regions>,
+    pub end: End,
+    pub span: Option<Span>,
+    pub labels: Vec<(String, String)>,
+}
+
 /// Samples that agree in all of this share a row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Row {
     process: usize,
+    is_wait: bool,
     tid: u32,
     cpu: u16,
     thread_name: [u8; 16],
@@ -40,8 +57,10 @@ pub(crate) struct Report {
     start: u64,
     dictionary: DictionaryBuilder,
     processes: Vec<Rc<Identity>>,
-    /// With the time of each, on the monotonic clock.
-    samples: Vec<(Row, u64)>,
+    /// With the time of each, on the monotonic clock, and the length of a wait.
+    samples: Vec<(Row, u64, i64)>,
+    /// By function and line.
+    runtime_locations: HashMap<(u64, u32), LocationIndex>,
     user_locations: HashMap<(MappingIndex, u64), LocationIndex>,
     kernel_locations: HashMap<u64, LocationIndex>,
     stack: Vec<LocationIndex>,
@@ -60,6 +79,7 @@ impl Report {
             samples: Vec::new(),
             user_locations: HashMap::default(),
             kernel_locations: HashMap::default(),
+            runtime_locations: HashMap::default(),
             stack: Vec::new(),
             label_sets: HashMap::default(),
         }
@@ -73,7 +93,7 @@ impl Report {
             || dictionary.location_addresses.len() >= 50_000
     }
 
-    pub fn add_kernel_frames(&mut self, frames: &[u64], kernel: &mut Kernel) {
+    fn add_kernel_frames(&mut self, frames: &[u64], kernel: &mut Kernel) {
         // Frames that cannot be told apart are shown as one.
         for (depth, address) in
             frames.iter().enumerate().take(if kernel.hides_addresses() { 1 } else { usize::MAX })
@@ -107,8 +127,31 @@ impl Report {
         location
     }
 
-    pub fn add_user_frames(&mut self, frames: &[u64], regions: &Regions) {
-        for &address in frames {
+    fn add_runtime_frame(&mut self, Frame { function, line, .. }: &Frame) {
+        let location = self.runtime_locations.get(&(function.id, *line)).copied().unwrap_or_else(|| {
+            let (name, filename) =
+                (self.dictionary.string(&function.name), self.dictionary.string(&function.file));
+            let named =
+                Function { name, filename, start_line: function.start_line.into(), ..Function::default() };
+            let lines = [Line { function: self.dictionary.function(named), line: (*line).into(), column: 0 }];
+            let location = self.location(MappingIndex::UNSET, 0, function.kind, &lines);
+            self.runtime_locations.insert((function.id, *line), location);
+            location
+        });
+        self.stack.push(location);
+    }
+
+    fn add_user_frames(&mut self, Taken { user_frames, runtime_frames, regions, .. }: &Taken) {
+        let mut runtime_frames = runtime_frames.iter().peekable();
+        for (position, &address) in user_frames.iter().enumerate() {
+            let mut is_replaced = false;
+            while let Some(frame) = runtime_frames.next_if(|frame| frame.native == position) {
+                self.add_runtime_frame(frame);
+                is_replaced |= frame.replaces;
+            }
+            if is_replaced {
+                continue;
+            }
             let code = regions.find(address).map(|region| &*region.code);
             let key = match code
                 .filter(|code| code.image().is_some() || code.mapping.kind() != CodeKind::Anonymous)
@@ -129,6 +172,7 @@ impl Report {
             });
             self.stack.push(location);
         }
+        runtime_frames.for_each(|frame| self.add_runtime_frame(frame));
     }
 
     #[inline]
@@ -177,7 +221,7 @@ impl Report {
     }
 
     /// Adds the root frame that says why a stack is not whole.
-    pub fn add_end(&mut self, end: End) {
+    fn add_end(&mut self, end: End) {
         if let Some(reason) = end.reason() {
             let location =
                 self.named_location(&format!("{INCOMPLETE_PREFIX}{reason}]"), end as u64, keys::FRAME_ABORT);
@@ -185,73 +229,53 @@ impl Report {
         }
     }
 
-    /// Makes a sample of the frames added since the last one. False if there are none.
-    pub fn end_sample(
-        &mut self,
-        sample: &profcol_ebpf::Sample<'_>,
-        identity: Rc<Identity>,
-        span: Option<Span>,
-        wanted_labels: &[String],
-    ) -> bool {
+    /// A sample is a tick unless it has `waited`. False if it has no frames.
+    pub fn add(&mut self, taken: &Taken, time: u64, waited: Option<i64>, kernel: &mut Kernel) -> bool {
+        self.stack.clear();
+        self.add_kernel_frames(&taken.kernel_frames, kernel);
+        self.add_user_frames(taken);
+        self.add_end(taken.end);
         if self.stack.is_empty() {
             return false;
         }
+        let Taken { identity, tid, cpu, thread_name, span, .. } = taken;
         if identity.in_report.get().0 != self.number {
             identity.in_report.set((self.number, self.processes.len()));
             self.processes.push(identity.clone());
         }
         let link = span.and_then(|Span { trace_id, span_id }| Some(Link { trace_id: trace_id?, span_id }));
         let row = Row {
-            labels: self.labels(sample.notes, span, wanted_labels),
+            labels: self.labels(taken),
             link: link.map_or(LinkIndex::UNSET, |link| self.dictionary.link(link)),
             process: identity.in_report.get().1,
-            tid: sample.tid,
-            cpu: sample.cpu,
-            thread_name: *sample.thread_name,
+            is_wait: waited.is_some(),
+            tid: *tid,
+            cpu: *cpu,
+            thread_name: *thread_name,
             stack: self.dictionary.stack(&self.stack),
         };
-        self.samples.push((row, sample.time));
-        self.stack.clear();
+        self.samples.push((row, time, waited.unwrap_or(0)));
         true
     }
 
-    fn labels(&mut self, notes: Notes<'_>, span: Option<Span>, wanted: &[String]) -> usize {
-        let without_trace = span.filter(|span| span.trace_id.is_none());
+    fn labels(&mut self, taken: &Taken) -> usize {
+        let without_trace = taken.span.filter(|span| span.trace_id.is_none());
         let mut set = Vec::from_iter(
             without_trace.map(|span| self.dictionary.attribute(keys::SPAN_ID, hex::encode(span.span_id))),
         );
-        for name in wanted {
-            let value_of = |note| {
-                if let Note::Label { key, value } = note {
-                    (key == name.as_bytes()).then_some(value)
-                } else {
-                    None
-                }
-            };
-            if let Some(value) = { notes }.find_map(value_of) {
-                set.push(
-                    self.dictionary.attribute(
-                        &format!("process.context.label.{name}"),
-                        &*String::from_utf8_lossy(value),
-                    ),
-                );
-            }
-        }
+        set.extend(taken.labels.iter().map(|(key, value)| self.dictionary.attribute(key, &**value)));
         let next = self.label_sets.len() + 1;
         if set.is_empty() { 0 } else { *self.label_sets.entry(set).or_insert(next) }
     }
 
     /// `now` is on the monotonic clock. Gives nothing if there was no sample.
     pub fn finish(mut self, now: u64, period_nanos: u64) -> Option<Profiles> {
-        let times = || self.samples.iter().map(|(_, time)| *time);
+        let times = || self.samples.iter().map(|(_, time, _)| *time);
         let (start, end) = (times().min()?.min(self.start), now.max(times().max()? + 1));
         // One offset for the whole batch keeps its timestamps inside its window, even if the clock was set.
         let wall_clock = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
         let to_wall_clock = wall_clock.saturating_sub(profcol_ebpf::monotonic_nanos());
-        let template = Profile {
-            sample_type: self.dictionary.value_type("samples", "count"),
-            period_type: self.dictionary.value_type("cpu", "nanoseconds"),
-            period: period_nanos as i64,
+        let window = Profile {
             time_unix_nano: start + to_wall_clock,
             duration_nano: end - start,
             ..Profile::default()
@@ -267,9 +291,22 @@ impl Report {
         let mut label_sets = vec![Vec::new(); self.label_sets.len() + 1];
         self.label_sets.into_iter().for_each(|(set, position)| label_sets[position] = set);
         let mut resources = Vec::new();
-        for of_process in self.samples.chunk_by(|(a, _), (b, _)| a.process == b.process) {
-            let samples = Arc::new(rows(of_process, to_wall_clock, &label_sets, &mut self.dictionary));
-            let profiles = vec![Profile { samples, ..template.clone() }];
+        for of_process in self.samples.chunk_by(|a, b| a.0.process == b.0.process) {
+            let profile = |of_kind: &[(Row, u64, i64)]| {
+                let dictionary = &mut self.dictionary;
+                let samples = Arc::new(rows(of_kind, to_wall_clock, &label_sets, dictionary));
+                if of_kind[0].0.is_wait {
+                    return Profile {
+                        samples,
+                        sample_type: dictionary.value_type("off_cpu", "nanoseconds"),
+                        ..window.clone()
+                    };
+                }
+                let (sample_type, period_type) =
+                    (dictionary.value_type("samples", "count"), dictionary.value_type("cpu", "nanoseconds"));
+                Profile { samples, sample_type, period_type, period: period_nanos as i64, ..window.clone() }
+            };
+            let profiles = of_process.chunk_by(|a, b| a.0.is_wait == b.0.is_wait).map(profile).collect();
             resources.push(ResourceProfiles {
                 resource: Resource {
                     attributes: self.processes[of_process[0].0.process].attributes(),
@@ -284,14 +321,14 @@ impl Report {
 }
 
 fn rows(
-    sorted: &[(Row, u64)],
+    sorted: &[(Row, u64, i64)],
     to_wall_clock: u64,
     label_sets: &[Vec<AttributeIndex>],
     dictionary: &mut DictionaryBuilder,
 ) -> Samples {
-    let (mut samples, mut timestamps) = (Samples::default(), Vec::new());
+    let (mut samples, mut timestamps, mut values) = (Samples::default(), Vec::new(), Vec::new());
     let thread = |row: &Row| (row.tid, row.cpu, row.thread_name, row.labels);
-    for of_thread in sorted.chunk_by(|(a, _), (b, _)| thread(a) == thread(b)) {
+    for of_thread in sorted.chunk_by(|a, b| thread(&a.0) == thread(&b.0)) {
         let (tid, cpu, name, labels) = thread(&of_thread[0].0);
         let name = String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default());
         let mut attributes =
@@ -299,16 +336,18 @@ fn rows(
         attributes.push(dictionary.attribute(keys::THREAD_ID, i64::from(tid)));
         attributes.push(dictionary.attribute(keys::CPU_NUMBER, i64::from(cpu)));
         attributes.extend(&label_sets[labels]);
-        for of_stack in of_thread.chunk_by(|(a, _), (b, _)| a == b) {
+        for of_stack in of_thread.chunk_by(|a, b| a.0 == b.0) {
             timestamps.clear();
-            timestamps.extend(of_stack.iter().map(|(_, time)| time + to_wall_clock));
+            timestamps.extend(of_stack.iter().map(|(_, time, _)| time + to_wall_clock));
+            values.clear();
+            values.extend(of_stack.iter().filter(|(row, ..)| row.is_wait).map(|(.., waited)| waited));
             let Row { stack, link, .. } = of_stack[0].0;
             samples.push(Sample {
                 stack,
                 link,
                 attributes: &attributes,
                 timestamps: &timestamps,
-                values: &[],
+                values: &values,
             });
         }
     }

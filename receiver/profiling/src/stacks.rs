@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use profcol_ebpf::{Sample, Sideband, Snapshot, Tables};
 use profcol_process::Task;
+use profcol_runtime::Note;
 use profcol_unwind::End;
 use profcol_unwind::page::find_rule;
 use profcol_unwind::x86_64::{Rule, walk};
@@ -26,11 +27,17 @@ pub(crate) struct Walker<'a> {
 }
 
 impl Walker<'_> {
-    /// Puts the stack in `frames`, leaf first.
-    pub fn stack(&mut self, frames: &mut Vec<u64>) -> End {
+    /// Puts the stack in `frames`, leaf first, and the `stack_pointers` of as many frames as they are known of.
+    pub fn stack(&mut self, frames: &mut Vec<u64>, stack_pointers: &mut Vec<u32>) -> End {
         let sample = self.sample;
         let handed_over = sample.snapshot.as_ref().filter(|_| sample.end == End::NotLoaded);
-        frames.clear();
+        stack_pointers.clear();
+        for note in sample.notes {
+            if let Note::StackPointers(known) = note {
+                stack_pointers
+                    .extend(known.iter().take(handed_over.map_or(usize::MAX, Snapshot::frames_before)));
+            }
+        }
         frames
             .extend(sample.user_frames.iter().take(handed_over.map_or(usize::MAX, Snapshot::frames_before)));
 
@@ -47,7 +54,12 @@ impl Walker<'_> {
         match (handed_over, &sample.snapshot) {
             (Some(snapshot), _) => {
                 self.counters.finished_in_user_space.add(1);
-                walk(snapshot.cursor(), snapshot, |address| self.rule_at(address), frames)
+                stack_pointers.resize(frames.len(), 0);
+                let rule_at = |address, stack_pointer| {
+                    stack_pointers.push(stack_pointer as u32);
+                    self.rule_at(address)
+                };
+                walk(snapshot.cursor(), snapshot, rule_at, frames)
             }
             (None, Some(snapshot)) => {
                 self.cross_check(snapshot);
@@ -67,7 +79,7 @@ impl Walker<'_> {
 
     fn cross_check(&mut self, snapshot: &Snapshot) {
         let mut frames = Vec::new();
-        match walk(snapshot.cursor(), snapshot, |address| self.rule_at(address), &mut frames) {
+        match walk(snapshot.cursor(), snapshot, |address, _| self.rule_at(address), &mut frames) {
             End::BeyondCopy if self.sample.user_frames.starts_with(&frames) => {}
             end if (end, &frames[..]) == (self.sample.end, self.sample.user_frames) => {
                 self.counters.agreed.add(1)
@@ -88,10 +100,12 @@ impl Walker<'_> {
                 Err(NoImage::Generated) => Rules::FramePointers,
                 Err(NoImage::Unreadable) => Rules::Unreadable,
             };
-            self.process.is_outdated_in_bpf = true;
+            self.process.runs_generated_code |= matches!(region.rules, Rules::FramePointers);
         }
         let region = &self.process.regions.all()[position];
         region.rules.note_use(self.sample.time);
+        self.process.is_outdated_in_bpf |=
+            region.published_in.is_none() && region.unsteady_until <= self.sample.time;
         find_rule(&self.bpf.pages, region.rules.target(), address.wrapping_sub(region.code.bias()))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use profcol_ebpf::{Change, Sample, Sideband, Tables, monotonic_nanos};
+use profcol_ebpf::{Change, Record, Sample, Sideband, Tables, monotonic_nanos};
 use profcol_process::{CodeKind, Task};
-use profcol_runtime::Span;
+use profcol_runtime::{Note, Notes, Span, Walked};
 use profcol_unwind::page::PAGE_BYTES;
 use profcol_unwind::{End, Source};
 
@@ -13,10 +13,12 @@ use crate::facts::{Facts, MappingFacts};
 use crate::identity::base_name;
 use crate::kernel::Kernel;
 use crate::process::{Processes, is_replaced};
-use crate::report::Report;
+use crate::regions::Regions;
+use crate::report::{Report, Taken};
 use crate::runtimes::Catalog;
 use crate::stacks::Walker;
 use crate::tables::{Rules, TableCache};
+use crate::waits::Waits;
 use crate::{Follow, Setup};
 
 const WATCHFUL_NANOS: u64 = 250_000_000;
@@ -35,7 +37,8 @@ pub(crate) struct State {
     pub period_nanos: u64,
     /// Numbers the reports and the mapping lists.
     last_number: u64,
-    frames: Vec<u64>,
+    stack_pointers: Vec<u32>,
+    pub waits: Waits,
     /// A process is about to publish spans, so the ring is read often until then.
     pub watchful_until: u64,
 }
@@ -44,7 +47,8 @@ impl State {
     pub fn new(setup: Setup, bpf: Tables, kernel: Kernel, period_nanos: u64) -> Self {
         Self {
             opener: Opener::new(setup.store.clone()),
-            catalog: Catalog::new(setup.config.wanted_runtimes()),
+            catalog: Catalog::new(setup.config.disabled_runtimes()),
+            waits: Waits::new(setup.config.off_cpu_threshold),
             watchful_until: 0,
             setup,
             bpf,
@@ -55,7 +59,7 @@ impl State {
             report: Report::new(1, monotonic_nanos()),
             period_nanos,
             last_number: 1,
-            frames: Vec::new(),
+            stack_pointers: Vec::new(),
         }
     }
 
@@ -69,7 +73,27 @@ impl State {
         }
     }
 
-    pub fn handle(&mut self, sample: &Sample<'_>) {
+    pub fn handle(&mut self, record: Record<'_>) {
+        match record {
+            Record::Sample(sample) => self.take(sample),
+            Record::Wake(wake) => {
+                if let Some((taken, nanos)) = self.waits.end(wake) {
+                    self.add_to_report(&taken, wake.time, Some(nanos));
+                }
+            }
+        }
+    }
+
+    fn add_to_report(&mut self, taken: &Taken, time: u64, waited: Option<i64>) {
+        if !self.report.add(taken, time, waited, &mut self.kernel) {
+            self.setup.counters.lost_without_frames.add(1);
+        }
+        if self.report.is_full() {
+            self.send_report(time);
+        }
+    }
+
+    fn take(&mut self, sample: &Sample<'_>) {
         self.replay_until(sample.time);
         let (pid, process) = (sample.pid, self.processes.get(sample.pid));
         if self.setup.options.follow == Follow::Descendants
@@ -92,30 +116,66 @@ impl State {
             self.look_for_runtimes(pid, tasks, sample.time);
         }
 
-        let Self { setup, bpf, sideband, processes, opener, tables, report, frames, .. } = self;
+        let Self { setup, bpf, sideband, processes, opener, tables, stack_pointers, .. } = self;
+        let mut frames = Vec::new();
         let (process, counters) = (processes.get(pid), &setup.counters);
-        let end = Walker { sample, tasks, process, sideband, opener, tables, bpf, counters }.stack(frames);
+        let mut end = Walker { sample, tasks, process, sideband, opener, tables, bpf, counters }
+            .stack(&mut frames, stack_pointers);
         if process.is_outdated_in_bpf || (sample.end == End::NotLoaded && !process.is_published()) {
             self.last_number += 1;
             process.publish(pid, self.last_number, bpf);
         }
 
-        counters.count_sample(end);
-        report.add_kernel_frames(sample.kernel_frames, &mut self.kernel);
-        report.add_user_frames(frames, &process.regions);
-        if setup.config.send_error_frames {
-            report.add_end(end);
+        let regions = process.regions.clone();
+        let is_generated = |address| regions.is_generated(address);
+        let mut found = process.runtimes.frames(&Walked {
+            tasks,
+            time: sample.time,
+            started: sample.incarnation.start_time,
+            now: &monotonic_nanos,
+            notes: sample.notes,
+            addresses: &frames,
+            stack_pointers,
+            is_whole: end == End::Outermost,
+            is_generated: process.runs_generated_code.then_some(&is_generated),
+            jitdump: &|| jitdump(&regions),
+        });
+        if let Some(count) = found.unreliable_from {
+            frames.truncate(count);
+            found.added.retain(|frame| frame.native < count);
+            end = End::NoFramePointer;
+        } else if found.is_cut && end == End::Outermost {
+            end = End::InterpreterCut;
         }
+        counters.count_sample(end);
+        counters.unnamed_frames.add(found.unnamed);
         let span = Span::of(sample.notes)
             .inspect_err(|fault| counters.span_faults[*fault as usize].add(1))
             .unwrap_or(None);
         counters.linked.add(usize::from(span.is_some()));
-        let identity = process.identity(pid, tasks, sideband, &setup.config.include_env_vars);
-        if !report.end_sample(sample, identity, span, &setup.config.include_labels) {
-            counters.lost_without_frames.add(1);
-        }
-        if report.is_full() {
-            self.send_report(sample.time);
+        let taken = Taken {
+            identity: process.identity(pid, tasks, sideband, &setup.config.include_env_vars),
+            tid: sample.tid,
+            cpu: sample.cpu,
+            thread_name: *sample.thread_name,
+            kernel_frames: if sample.is_wait {
+                self.kernel.from_scheduler(sample.kernel_frames)
+            } else {
+                sample.kernel_frames
+            }
+            .to_vec(),
+            user_frames: frames,
+            runtime_frames: found.added,
+            regions,
+            end: if setup.config.send_error_frames { end } else { End::Outermost },
+            span,
+            labels: labels(sample.notes, &setup.config.include_labels),
+        };
+        if sample.is_wait {
+            counters.waits_taken.add(1);
+            self.waits.begin(sample.time, taken);
+        } else {
+            self.add_to_report(&taken, sample.time, None);
         }
     }
 
@@ -196,7 +256,7 @@ impl State {
         let identity = process.identity(pid, &tasks, &mut self.sideband, &[]);
         let mut facts = Facts {
             attributes: identity.attributes(),
-            spans: process.runtimes.describe(),
+            spans: process.runtimes.describe_spans(),
             ..Facts::default()
         };
         facts.is_target = self
@@ -224,10 +284,33 @@ impl State {
                 });
             }
         }
+        let (regions, now) = (process.regions.clone(), monotonic_nanos());
+        let has_generated_code =
+            regions.all().iter().any(|region| region.code.mapping.kind() == CodeKind::Anonymous);
+        facts.runtimes = process.runtimes.describe(&Walked {
+            tasks: &tasks,
+            time: now,
+            started: Task(pid).start_time().unwrap_or(0),
+            now: &|| now,
+            notes: Notes::default(),
+            addresses: &[],
+            stack_pointers: &[],
+            is_whole: true,
+            is_generated: has_generated_code.then_some(&|_| false),
+            jitdump: &|| jitdump(&regions),
+        });
         let _ = wanted.set(facts);
     }
 
-    pub fn send_report(&mut self, now: u64) {
+    /// Counts the waits that are still going on, too.
+    pub fn end_interval(&mut self, now: u64) {
+        for (taken, nanos) in self.waits.so_far(now) {
+            self.report.add(taken, now, Some(nanos), &mut self.kernel);
+        }
+        self.send_report(now);
+    }
+
+    fn send_report(&mut self, now: u64) {
         self.last_number += 1;
         let report = std::mem::replace(&mut self.report, Report::new(self.last_number, now));
         if let Some(batch) = report.finish(now, self.period_nanos) {
@@ -261,6 +344,21 @@ impl State {
         counters.table_bytes.set((self.bpf.pages.in_use() * PAGE_BYTES) as u64);
         counters.processes.set(self.processes.len() as u64);
     }
+}
+
+fn jitdump(regions: &Regions) -> Option<profcol_process::CodeMapping> {
+    regions.all().iter().map(|region| &region.code.mapping).find(|mapping| mapping.is_jitdump()).cloned()
+}
+
+fn labels(notes: Notes<'_>, wanted: &[String]) -> Vec<(String, String)> {
+    let label = |name: &String| {
+        let value = { notes }.find_map(|note| match note {
+            Note::Label { key, value } if key == name.as_bytes() => Some(value),
+            _ => None,
+        })?;
+        Some((format!("process.context.label.{name}"), String::from_utf8_lossy(value).into_owned()))
+    };
+    wanted.iter().filter_map(label).collect()
 }
 
 /// For a process whose fork was not seen.

@@ -18,6 +18,9 @@ const MAX_STEPS_PER_BYTE: usize = 8;
 /// `mov rax, 15; syscall`
 const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
+/// `push rbp; mov rbp, rsp`
+const FRAME_POINTER_PROLOGUE: &[u8] = &[0x55, 0x48, 0x89, 0xe5];
+
 /// The rows of a function, and its end.
 type Analyzed = (Vec<Row>, u64);
 
@@ -29,6 +32,13 @@ struct Code {
 impl Code {
     fn range(&self) -> Range<u64> {
         self.start..self.start + self.bytes.len() as u64
+    }
+
+    /// V8's built-in functions are such code, and many of them run in their caller's frame.
+    fn is_large_and_keeps_frame_pointers(&self) -> bool {
+        self.bytes.len() >= 256 << 10
+            && self.bytes.windows(4).filter(|bytes| *bytes == FRAME_POINTER_PROLOGUE).count()
+                >= self.bytes.len() / 4096
     }
 
     fn from(&self, address: u64) -> &[u8] {
@@ -92,6 +102,7 @@ pub(crate) fn rows_from_code(source: &Source<'_>, gaps: &[Range<u64>]) -> Vec<An
     let code: Vec<_> = parts
         .filter(&mut fits)
         .map(|part| Code { start: part.start, bytes: source.code(part.start, part.end - part.start) })
+        .filter(|code| !code.is_large_and_keeps_frame_pointers())
         .collect();
     if code.is_empty() {
         return all;

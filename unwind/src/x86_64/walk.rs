@@ -32,15 +32,16 @@ pub trait StackMemory {
 }
 
 /// Adds the addresses of the frames from `cursor` outwards to `frames`, which holds those inside it.
+/// `rule_at` is given the address and the stack pointer of each.
 pub fn walk(
     mut cursor: Cursor,
     memory: &impl StackMemory,
-    mut rule_at: impl FnMut(u64) -> Result<Rule, End>,
+    mut rule_at: impl FnMut(u64, u64) -> Result<Rule, End>,
     frames: &mut Vec<u64>,
 ) -> End {
     while frames.len() < MAX_FRAMES {
         let address = cursor.pc.wrapping_sub(cursor.after_call.into());
-        let rule = rule_at(address);
+        let rule = rule_at(address, cursor.registers[usize::from(Register::SP.0)]);
         match rule {
             Err(End::UnknownCode) if !frames.is_empty() => {}
             // No call led to a signal trampoline: its frame is the instruction that will run.
@@ -158,7 +159,7 @@ mod tests {
         let mut cursor = Cursor { pc, code, ..Cursor::default() };
         cursor.set(Register::SP, BASE);
         cursor.set(Register::BP, BASE + 16);
-        let rule_at = |address| match address {
+        let rule_at = |address, _| match address {
             _ if address == pc => Ok(top),
             0x500..0x900 => Ok(Rule::Outermost),
             _ => Err(End::UnknownCode),

@@ -1,0 +1,86 @@
+//! Reads a code object out of a process.
+
+use super::layout::{Layout, SHIMS};
+use crate::Memory;
+
+const CODE_BYTES: usize = 160;
+const MAX_CHARACTERS: u64 = 4096;
+const MAX_LINE_TABLE_BYTES: u64 = 1 << 20;
+
+pub(super) struct Code {
+    pub name: String,
+    pub file: String,
+    pub first_line: u32,
+    /// It is empty if it is over the limit.
+    pub lines: Box<[u8]>,
+}
+
+fn mix(print: u64, word: u64) -> u64 {
+    let print = (print ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    print ^ print >> 32
+}
+
+fn bytes(memory: &dyn Memory, address: u64, len: u64) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; len as usize];
+    memory.read(address, &mut bytes).map(|()| bytes)
+}
+
+fn field<const N: usize>(object: &[u8], offset: u8) -> Option<[u8; N]> {
+    object.get(offset.into()..)?.first_chunk().copied()
+}
+
+/// `text_print` of the BPF programs.
+fn text_print(memory: &dyn Memory, string: u64) -> Option<u64> {
+    let length = memory.word(string.checked_add(16)?)?;
+    let mut text = bytes(memory, string.checked_add(48)?, length.min(32))?;
+    text.resize(text.len().next_multiple_of(8), 0);
+    Some(
+        text.as_chunks().0.iter().fold(mix(0, length), |print, word| mix(print, u64::from_le_bytes(*word)))
+            | 1,
+    )
+}
+
+fn string(layout: &Layout, memory: &dyn Memory, address: u64) -> Option<String> {
+    let head = bytes(memory, address, layout.ascii_data.into())?;
+    let length = Some(u64::from_le_bytes(field(&head, layout.length)?)).filter(|it| *it <= MAX_CHARACTERS)?;
+    let state = u32::from_le_bytes(field(&head, layout.string_state)?) >> layout.state_shift;
+    let (width, is_compact, is_ascii) = (state & 7, state & 8 != 0, state & 16 != 0);
+    if !is_compact || !width.is_power_of_two() {
+        return None;
+    }
+    let start = address.checked_add(if is_ascii { layout.ascii_data } else { layout.other_data }.into())?;
+    let character = |unit: &[u8]| {
+        let number = unit.iter().rev().fold(0, |number, byte| number << 8 | u32::from(*byte));
+        char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)
+    };
+    Some(bytes(memory, start, length * u64::from(width))?.chunks(width as usize).map(character).collect())
+}
+
+/// Gives nothing unless the object at `address` is still the one of which BPF took the `print`.
+pub(super) fn read(layout: &Layout, memory: &dyn Memory, address: u64, print: u32) -> Option<Code> {
+    let (offsets, object) = (&layout.offsets, bytes(memory, address, CODE_BYTES as u64)?);
+    let pointer = |offset| field(&object, offset).map(u64::from_le_bytes);
+    let number = |offset| field(&object, offset).map(u32::from_le_bytes);
+    let (file, name, lines) =
+        (pointer(offsets.code_filename)?, pointer(offsets.code_name)?, pointer(offsets.code_lines)?);
+    let first_line = number(offsets.code_first_line)?;
+    let table_bytes = memory.word(lines.checked_add(layout.length.into())?)?;
+    let table = lines.checked_add(layout.bytes_data.into()).filter(|_| table_bytes <= MAX_LINE_TABLE_BYTES);
+    let code = Code {
+        name: string(layout, memory, name)?,
+        file: string(layout, memory, file)?,
+        first_line,
+        lines: table.and_then(|table| bytes(memory, table, table_bytes)).unwrap_or_default().into(),
+    };
+
+    let numbers = u64::from(first_line) << 32 | u64::from(number(offsets.code_version)?);
+    let shallow = [numbers, file, name, lines].into_iter().fold(0, mix);
+    let deep = || Some(mix(mix(shallow, text_print(memory, file)?), text_print(memory, name)?) as u32);
+    let is_same = shallow as u32 == print || (offsets.style != SHIMS && deep() == Some(print));
+    // It may have been freed while its parts were read.
+    let again = bytes(memory, address, CODE_BYTES as u64)?;
+    let is_kept = [offsets.code_version, offsets.code_lines]
+        .iter()
+        .all(|at| field::<4>(&again, *at) == field(&object, *at));
+    (is_same && is_kept).then_some(code)
+}
