@@ -19,8 +19,10 @@ from_conda_forge() {
 install_test_tools() {
     install_missing build-essential clang clang-format clang-tidy shellcheck python3 python3-venv python3-dev openssl curl \
         qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools runc buildah \
-        llvm dwz debuginfod xz-utils
+        llvm dwz debuginfod xz-utils erlang-base chromium fonts-dejavu-core tmux
     command -v go >/dev/null || install_missing golang-go
+    command -v node >/dev/null || install_missing nodejs
+    command -v jcmd >/dev/null || install_missing default-jdk-headless
     if ! bpftool version >/dev/null 2>&1; then
         if grep -qi ubuntu /etc/os-release; then
             install_missing "linux-tools-$(uname -r)"
@@ -33,6 +35,9 @@ install_test_tools() {
             from_conda_forge rust "rust=$(rustc --version | cut -d' ' -f2)"
     fi
     from_conda_forge kubernetes kubernetes-server kubernetes-client etcd
+    local minor
+    for minor in 9 10 11 12 13 14 15; do from_conda_forge "python3.$minor" "python=3.$minor"; done
+    for minor in 13 14; do from_conda_forge "python3.${minor}t" "python-freethreading=3.$minor"; done
     [ -d "$TOOLS/venv" ] || /usr/bin/python3 -m venv "$TOOLS/venv"
     pip install -q -r integration/requirements.txt ./sdk/python
 }

@@ -2,13 +2,18 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
+use profcol_viewer::DEFAULT_ENDPOINT;
+
+const OUTPUT_HELP: &str = "The extension picks the format: .html, .pb.gz (pprof), .folded, .otlp or .json";
 
 /// Profiles programs with eBPF, and runs OpenTelemetry Collector pipelines.
 #[derive(Parser)]
 #[command(name = "profcol", version, args_conflicts_with_subcommands = true)]
 #[command(after_help = "Examples:
-  profcol record -o build.pb.gz -- make    Profile one command
+  sudo profcol demo                        See a live flame graph of this machine
+  sudo profcol record -o a.html -- make    Profile one command
   profcol --config profcol.yaml            Run the pipelines of a configuration")]
 pub struct Cli {
     #[command(flatten)]
@@ -19,12 +24,32 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Profile this machine and show it in the browser, with no configuration
+    #[command(after_help = "Examples:
+  sudo profcol demo
+  sudo profcol demo --set receivers.profiling.off_cpu_threshold=1")]
+    Demo(Demo),
+    /// Show the hottest functions, live
+    #[command(after_help = "Examples:\n  sudo profcol top\n  sudo profcol top --pid 4321 --duration 10s > hot.txt")]
+    Top(Top),
     /// Take one symbolized profile, with no configuration
     #[command(after_help = "Examples:
   profcol record -o build.pb.gz -- make -j8
   profcol record --pid 4321 --duration 30s -o server.folded
   profcol record --pid 4321 --off-cpu -o waits.pb.gz")]
     Record(Record),
+    /// Show files of profiles in the browser
+    #[command(after_help = "Examples:\n  profcol view build.pb.gz\n  profcol view profiles/* --endpoint localhost:8080")]
+    View(View),
+    /// Merge profiles, and write them in another format
+    #[command(after_help = "Examples:
+  profcol convert cpu.pprof -o cpu.html
+  profcol convert monday.otlp tuesday.json -o both.pb.gz
+  profcol convert heap.pprof --type alloc_space -o heap.folded")]
+    Convert(Convert),
+    /// Print the functions that changed most between two profiles
+    #[command(after_help = "Examples:\n  profcol diff old.pb.gz new.pb.gz\n  profcol diff old.pb.gz new.pb.gz -o change.html")]
+    Diff(Diff),
     /// Check that this machine can be profiled, and with --config that the backends take profiles
     #[command(after_help = "Examples:\n  profcol doctor\n  profcol doctor --config profcol.yaml")]
     Doctor(Sources),
@@ -44,6 +69,79 @@ pub enum Command {
     /// List the feature gates that are accepted
     #[command(after_help = "Example:\n  profcol featuregate service.profilesSupport")]
     Featuregate { id: Option<String> },
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  profcol completions bash > ~/.local/share/bash-completion/completions/profcol")]
+    Completions { shell: Shell },
+}
+
+pub fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "profcol", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}
+
+#[derive(Args)]
+pub struct Demo {
+    /// Where the page is served
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ENDPOINT)]
+    pub endpoint: String,
+    /// Overrides one key of the built-in configuration
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Top {
+    /// Show this process alone
+    #[arg(long, short, value_name = "N")]
+    pub pid: Option<u32>,
+    /// The time that the table covers. Without a terminal, it is printed once after that long
+    #[arg(long, short, default_value = "5s", value_parser = positive_duration)]
+    pub duration: Duration,
+    /// Samples per second on each CPU
+    #[arg(long, short = 'F', value_name = "HZ", default_value = "99")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub frequency: u32,
+}
+
+#[derive(Args)]
+pub struct View {
+    /// pprof, OTLP or folded stacks
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Where the page is served
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ENDPOINT)]
+    pub endpoint: String,
+}
+
+#[derive(Args)]
+pub struct Convert {
+    /// pprof, OTLP in protobuf or JSON, the output of a file exporter, or folded stacks
+    #[arg(required = true, value_name = "INPUT")]
+    pub inputs: Vec<PathBuf>,
+    #[arg(long, short, value_name = "FILE", help = OUTPUT_HELP)]
+    pub output: PathBuf,
+    /// Keep one type alone, such as cpu or alloc_space
+    #[arg(long)]
+    pub r#type: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    pub before: PathBuf,
+    pub after: PathBuf,
+    /// Also write a differential flame graph, as .html
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// What is compared, such as cpu or alloc_space
+    #[arg(long)]
+    pub r#type: Option<String>,
+    /// Scale BEFORE to the total of AFTER, for recordings of different lengths
+    #[arg(long)]
+    pub normalize: bool,
+    /// The number of functions printed
+    #[arg(long, short = 'n', default_value = "20")]
+    pub limit: usize,
 }
 
 #[derive(Args, Default)]
@@ -110,8 +208,7 @@ pub struct Record {
     /// Record where threads wait, instead of where they run. SHARE of the waits are sampled [default: 1]
     #[arg(long, value_name = "SHARE", num_args = 0..=1, require_equals = true, default_missing_value = "1", value_parser = share)]
     pub off_cpu: Option<f64>,
-    /// The extension picks the format: .pb.gz (pprof), .folded or .otlp
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE", help = OUTPUT_HELP)]
     pub output: PathBuf,
     /// Walk every stack in user space too, and report where that differs from the kernel's walk
     #[arg(long, hide = true)]
@@ -128,4 +225,21 @@ fn share(text: &str) -> Result<f64, &'static str> {
 fn positive_duration(text: &str) -> Result<Duration, String> {
     let duration = profcol_config::parse_duration(text)?;
     if duration.is_zero() { Err("it must be above 0".to_owned()) } else { Ok(duration) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_help_has_examples_that_parse() {
+        let root = Cli::command();
+        for command in root.get_subcommands().chain([&root]) {
+            let help = command.get_after_help().expect(command.get_name()).to_string();
+            for example in help.lines().skip(1).map(|line| line.trim().trim_start_matches("sudo ")) {
+                let words = example.split("  ").next().unwrap().split(' ').take_while(|word| *word != ">");
+                assert!(Cli::try_parse_from(words).is_ok(), "{example}");
+            }
+        }
+    }
 }

@@ -24,6 +24,7 @@ pub fn components() -> Registry {
         .exporter(profcol_otlp_exporter::OtlpGrpcFactory)
         .exporter(profcol_otlp_exporter::OtlpHttpFactory)
         .exporter(profcol_pprof_exporter::PprofExporterFactory)
+        .exporter(profcol_viewer::ViewerFactory)
         .extension(profcol_auth::BasicAuthFactory)
         .extension(profcol_auth::BearerTokenAuthFactory)
         .extension(profcol_file_storage::FileStorageFactory)

@@ -14,7 +14,9 @@ mod explain;
 mod factories;
 mod inspect;
 mod loaded;
-mod output;
+mod files;
+mod demo;
+mod top;
 mod record;
 mod serve;
 mod signals;
@@ -47,7 +49,7 @@ pub fn run(registry: Registry) -> ExitCode {
     telemetry::logs::install();
     let succeeded = |result: Result<(), Failure>| result.map(|()| ExitCode::SUCCESS);
     let result = match command {
-        None => succeeded(block_on(serve::run(&sources, &registry))),
+        None => succeeded(block_on(serve::run(&sources, &registry, || {}))),
         Some(Command::Validate(sources)) => {
             succeeded(block_on(async { inspect::validate(&sources, &registry) }))
         }
@@ -58,6 +60,12 @@ pub fn run(registry: Registry) -> ExitCode {
         Some(Command::Featuregate { id }) => succeeded(inspect::list_feature_gates(id.as_deref())),
         Some(Command::Doctor(sources)) => block_on(doctor::run(&sources, registry)),
         Some(Command::Explain(options)) => succeeded(block_on(explain::run(&options, registry))),
+        Some(Command::Demo(options)) => succeeded(block_on(demo::run(options, &registry))),
+        Some(Command::Top(options)) => succeeded(block_on(top::run(&options, registry))),
+        Some(Command::Convert(options)) => succeeded(files::convert(&options)),
+        Some(Command::Diff(options)) => succeeded(files::diff(&options)),
+        Some(Command::View(options)) => succeeded(block_on(files::view(&options))),
+        Some(Command::Completions { shell }) => succeeded(terminal::print(&cli::completions(shell)).map_err(Failure::from)),
         Some(Command::Record(options)) => block_on(record::run(options, registry)),
     };
     result.unwrap_or_else(|error| {

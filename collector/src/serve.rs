@@ -10,9 +10,9 @@ use crate::signals::StopSignals;
 use crate::telemetry::logs::Logger;
 use crate::telemetry::metrics::Endpoints;
 
-pub async fn run(sources: &Sources, registry: &Registry) -> Result<(), Failure> {
+pub async fn run(sources: &Sources, registry: &Registry, when_ready: impl FnOnce()) -> Result<(), Failure> {
     if sources.config.is_empty() {
-        return Err("give a configuration with --config, or try `profcol record --help`".into());
+        return Err("give a configuration with --config, or run `sudo profcol demo` to see a flame graph without one".into());
     }
     let (mut stop_signals, mut hangups) = (StopSignals::catch()?, signal(SignalKind::hangup())?);
     let shared = Shared::default();
@@ -22,6 +22,7 @@ pub async fn run(sources: &Sources, registry: &Registry) -> Result<(), Failure> 
         return Err(error);
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "Everything is ready.");
+ when_ready();
     loop {
         tokio::select! {
             () = stop_signals.next() => break,

@@ -3,6 +3,7 @@
 //! Indices are trusted here. Decoders check them once, and [`DictionaryBuilder`] only hands out valid ones.
 
 mod builder;
+mod columns;
 mod dictionary;
 mod edit;
 mod frames;
@@ -18,6 +19,7 @@ pub mod testing;
 mod value;
 
 pub use builder::DictionaryBuilder;
+pub use columns::Column;
 pub use dictionary::{Attribute, Dictionary, Function, Line, Link, Location, Mapping, Strings};
 pub use frames::{Frame, INCOMPLETE_PREFIX};
 pub use import::{Importer, Merger};

@@ -1,6 +1,7 @@
 //! Wire formats to and from the model: OTLP in protobuf and JSON, pprof and folded stacks.
 
 mod error;
+pub mod file;
 pub mod folded;
 mod limits;
 pub mod otlp;

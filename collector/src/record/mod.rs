@@ -19,7 +19,7 @@ use self::child::{Child, Limits};
 pub use self::recorder::Recorder;
 use crate::Failure;
 use crate::cli::Record;
-use crate::output::Output;
+use crate::files::Output;
 use crate::signals::StopSignals;
 use crate::terminal::{as_text, say};
 
@@ -91,7 +91,7 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
     if is_full {
         say(&format!("The recording ended early, at {} MiB of samples.", sink::MAX_BYTES >> 20));
     }
-    let written = output.write(&profiles);
+    let written = output.write(&profiles, &subject(&options, follow));
     say(&summary::describe(&profiles, elapsed, telemetry.total(SAMPLES_LOST), options.off_cpu.is_some()));
     if options.cross_check {
         let [agreed, differed] =
@@ -108,12 +108,16 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
     Ok(written.map(|()| status)?)
 }
 
-fn announce(options: &Record, follow: Follow, duration: Option<Duration>) -> ProgressBar {
-    let subject = match follow {
+fn subject(options: &Record, follow: Follow) -> String {
+    match follow {
         Follow::Everything => "every process".to_owned(),
         Follow::Process(pid) => format!("process {pid}"),
         Follow::Descendants => as_text(&options.command[0].to_string_lossy()),
-    };
+    }
+}
+
+fn announce(options: &Record, follow: Follow, duration: Option<Duration>) -> ProgressBar {
+    let subject = subject(options, follow);
     let limit = duration.map(|duration| format!(" for {}", profcol_config::format_duration(duration)));
     say(&format!(
         "Recording {}{}. Ctrl-C stops early.",

@@ -34,13 +34,18 @@ impl Recorder {
     ) -> Result<Self, Failure> {
         let (sink, shared) = (Sink::default(), Shared::default());
         registry
-            .receiver(ProfilingFactory { ring_bytes: Some(RING_BYTES), ..factory })
+            .receiver(ProfilingFactory { ring_bytes: factory.ring_bytes.or(Some(RING_BYTES)), ..factory })
             .exporter(sink.clone());
         // Its values have been expanded already.
         let source = format!("yaml:{}", config.to_string().replace('$', "$$"));
         let mut graph = Graph::build(&Plan::new(Config::load(&[source], &[])?, &registry)?, &shared)?;
         graph.start().await?;
         Ok(Self { graph, sink, shared })
+    }
+
+    /// What has arrived since the last call.
+    pub fn take(&self) -> Profiles {
+        self.sink.finish()
     }
 
     pub async fn finish(mut self) -> Profiles {

@@ -8,7 +8,10 @@ mod diagnosis;
 mod export;
 mod identity;
 mod interop;
+mod jit;
 mod kubernetes;
+mod python;
+mod waits;
 mod manual;
 mod names;
 mod native;
@@ -28,6 +31,9 @@ fn main() -> std::process::ExitCode {
         diagnosis::add,
         export::add,
         identity::add,
+        jit::add,
+ python::add,
+ waits::add,
         names::add,
         native::add,
         kubernetes::add,

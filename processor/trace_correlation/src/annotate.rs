@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use profcol_model::keys::SPAN_NAME;
 use profcol_model::{
     AttributeIndex, Dictionary, DictionaryBuilder, Link, LinkIndex, Profiles, Sample, Samples, keys,
 };
@@ -10,7 +11,6 @@ use profcol_model::{
 use crate::LinkTarget;
 use crate::spans::Spans;
 
-const SPAN_NAME: &str = "span.name";
 const ROOT_NAME: &str = "span.root.name";
 
 /// What a label says of the span.

@@ -5,24 +5,23 @@ use flate2::write::GzEncoder;
 use foldhash::HashMap;
 use profcol_model::keys::{BUILD_ID_GNU, BUILD_ID_GO, EXECUTABLE_NAME};
 use profcol_model::{
-    AttributeIndex, Dictionary, DictionaryBuilder, FunctionIndex, LinkIndex, LocationIndex, MappingIndex,
+    AttributeIndex, Column, Dictionary, DictionaryBuilder, FunctionIndex, LinkIndex, LocationIndex, MappingIndex,
     Profiles, Resource, StackIndex, StringIndex, Value,
 };
 
-use super::columns::{Column, measurements, names};
 use super::keys;
 use crate::wire::Writer;
 
 /// One gzipped profile, with a column for every sample type in the batch.
 pub fn encode(batch: &Profiles) -> Vec<u8> {
-    write(&batch.dictionary, &measurements(batch).concat())
+    write(&batch.dictionary, &batch.measurements().concat())
 }
 
 /// A gzipped profile for each kind of measurement in the batch, named after its last sample type.
 pub fn encode_by_type(batch: &Profiles) -> Vec<(&str, Vec<u8>)> {
     let mut kinds: Vec<Vec<Column<'_>>> = Vec::new();
     let mut positions = HashMap::default();
-    for columns in measurements(batch) {
+    for columns in batch.measurements() {
         let mut types: Vec<_> = columns.iter().map(|column| column.value_type).collect();
         types.sort_unstable();
         types.dedup();
@@ -228,7 +227,7 @@ impl<'a> Encoder<'a> {
         let end = profiles().map(|p| p.time_unix_nano.saturating_add(p.duration_nano)).max().unwrap_or(0);
         self.writer.number(9, start);
         self.writer.number(10, end - start);
-        self.value_type(11, names(self.dictionary, first.profile.period_type));
+        self.value_type(11, self.dictionary.kind_and_unit(first.profile.period_type));
         self.writer.signed(12, first.profile.period);
 
         let mut text = |field, value: &Value| {

@@ -1,6 +1,5 @@
 //! pprof's `profile.proto`.
 
-mod columns;
 mod decode;
 mod encode;
 

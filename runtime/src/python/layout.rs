@@ -158,12 +158,4 @@ impl Layout {
             other_data: at(bytes + 32)?.checked_add(16)?,
         })
     }
-
-    /// In the order in which the integration tests print them from an interpreter's headers.
-    pub fn numbers(&self) -> String {
-        let Self { length, bytes_data, string_state, state_shift, ascii_data, other_data, .. } = *self;
-        let texts = [length, bytes_data, string_state, state_shift, ascii_data, other_data];
-        let numbers = bytemuck::bytes_of(&self.offsets).iter().chain(&texts).map(|number| u64::from(*number));
-numbers.chain([self.key.unwrap_or(0)]).map(|number| format!("{number} ")).collect()
-    }
 }

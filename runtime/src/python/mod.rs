@@ -50,7 +50,7 @@ Some(match examine(executable)? { Ok(interpreter) => Rc::new(interpreter), Err(u
 
 /// The offsets at which an interpreter is read, for the test that compares them with its headers.
 pub fn python_offsets(executable: &Executable) -> Option<String> {
-Some(examine(executable)?.ok()?.layout.numbers())
+Some(format!("{:?}", examine(executable)?.ok()?.layout))
 }
 
 fn examine(executable: &Executable) -> Option<Result<Interpreter, Unknown>> {

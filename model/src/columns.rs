@@ -1,12 +1,10 @@
 //! OTLP has a profile for each sample type, and pprof a column.
 
-use profcol_model::{Dictionary, Profile, Profiles, Resource, Scope, Value, ValueType};
-
-use super::keys;
+use crate::{Dictionary, Profile, Profiles, Resource, Scope, Value, ValueType, keys};
 
 /// The values that one profile gives to one column.
 #[derive(Clone, Copy)]
-pub(super) struct Column<'a> {
+pub struct Column<'a> {
     pub resource: &'a Resource,
     pub scope: &'a Scope,
     pub profile: &'a Profile,
@@ -14,18 +12,19 @@ pub(super) struct Column<'a> {
     pub factor: i64,
 }
 
+impl Profiles {
 /// Gives the columns of each measurement: the profiles of a scope that were taken together.
-pub(super) fn measurements(batch: &Profiles) -> Vec<Vec<Column<'_>>> {
+pub fn measurements(&self) -> Vec<Vec<Column<'_>>> {
     let mut all = Vec::new();
-    for owner in &batch.resources {
+    for owner in &self.resources {
         for scoped in &owner.scopes {
-            let column = |profile| column_of(&batch.dictionary, &owner.resource, &scoped.scope, profile);
+            let column = |profile| column_of(&self.dictionary, &owner.resource, &scoped.scope, profile);
             let taken = |p: &Profile| (p.time_unix_nano, p.duration_nano, p.period_type, p.period);
             for together in scoped.profiles.chunk_by(|a, b| taken(a) == taken(b)) {
                 let columns = together.iter().map(column).collect();
                 all.push(match scoped.scope.attributes.get(keys::SAMPLE_TYPE_ORDER) {
                     Some(Value::Array(order)) => in_original_order(columns, order),
-                    _ => with_cpu_time(&batch.dictionary, columns),
+                    _ => with_cpu_time(&self.dictionary, columns),
                 });
             }
         }
@@ -33,9 +32,12 @@ pub(super) fn measurements(batch: &Profiles) -> Vec<Vec<Column<'_>>> {
     all
 }
 
-pub(super) fn names(dictionary: &Dictionary, value_type: ValueType) -> (&str, &str) {
-    (dictionary.string(value_type.kind), dictionary.string(value_type.unit))
 }
+
+impl Dictionary {
+pub fn kind_and_unit(&self, value_type: ValueType) -> (&str, &str) {
+    (self.string(value_type.kind), self.string(value_type.unit))
+}}
 
 fn column_of<'a>(
     dictionary: &'a Dictionary,
@@ -43,7 +45,7 @@ fn column_of<'a>(
     scope: &'a Scope,
     profile: &'a Profile,
 ) -> Column<'a> {
-    Column { resource, scope, profile, value_type: names(dictionary, profile.sample_type), factor: 1 }
+    Column { resource, scope, profile, value_type: dictionary.kind_and_unit(profile.sample_type), factor: 1 }
 }
 
 fn in_original_order<'a>(columns: Vec<Column<'a>>, order: &[Value]) -> Vec<Column<'a>> {
@@ -58,7 +60,7 @@ fn with_cpu_time<'a>(dictionary: &'a Dictionary, mut columns: Vec<Column<'a>>) -
     const CPU: (&str, &str) = ("cpu", "nanoseconds");
     if columns.iter().all(|column| column.value_type != CPU) {
         let is_ticks = |column: &&Column<'_>| {
-            column.value_type == ("samples", "count") && names(dictionary, column.profile.period_type) == CPU
+            column.value_type == ("samples", "count") && dictionary.kind_and_unit(column.profile.period_type) == CPU
         };
         let as_time = |ticks: &Column<'a>| Column { value_type: CPU, factor: ticks.profile.period, ..*ticks };
         let times: Vec<_> = columns.iter().filter(is_ticks).map(as_time).collect();

@@ -6,15 +6,36 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use profcol_model::Profiles;
+use profcol_viewer::Comparison;
 use tempfile::NamedTempFile;
 
-type Encode = fn(&Profiles) -> Vec<u8>;
+use crate::terminal::{as_text, say};
 
-const FORMATS: [(&str, Encode); 3] = [
-    (".pb.gz", profcol_proto::pprof::encode),
-    (".folded", profcol_proto::folded::encode),
-    (".otlp", profcol_proto::otlp::encode),
+/// Takes a title too.
+type Encode = fn(&Profiles, &str) -> Vec<u8>;
+
+const FORMATS: [(&str, Encode); 5] = [
+    (".html", page),
+    (".pb.gz", |profiles, _| profcol_proto::pprof::encode(profiles)),
+    (".folded", folded),
+    (".otlp", |profiles, _| profcol_proto::otlp::encode(profiles)),
+    (".json", |profiles, _| profcol_proto::otlp::encode_json(profiles)),
 ];
+
+fn page(profiles: &Profiles, title: &str) -> Vec<u8> {
+    let comparison = Comparison { subject: std::slice::from_ref(profiles), base: None, normalizes: false };
+    profcol_viewer::standalone_page(title, comparison, None).into()
+}
+
+fn folded(profiles: &Profiles, _: &str) -> Vec<u8> {
+    let mut types = profiles.iter().map(|(_, _, profile)| profiles.dictionary.kind_and_unit(profile.sample_type));
+    if let Some(first @ (kind, unit)) = types.next()
+        && types.any(|other| other != first)
+    {
+        say(&as_text(&format!("Folded stacks have one value, so only {kind}/{unit} is written. --type picks another.")));
+    }
+    profcol_proto::folded::encode(profiles)
+}
 
 /// The file appears whole or not at all.
 pub struct Output {
@@ -39,10 +60,21 @@ impl Output {
         Ok(output)
     }
 
-    pub fn write(&self, profiles: &Profiles) -> Result<(), String> {
+    pub fn prepare_page(path: &Path) -> Result<Self, String> {
+        if path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("html")) {
+            return Err(format!("a comparison is written as a page: end {} in .html", path.display()));
+        }
+        Self::prepare(path)
+    }
+
+    pub fn write(&self, profiles: &Profiles, title: &str) -> Result<(), String> {
+        self.write_bytes(&(self.encode)(profiles, title))
+    }
+
+    pub fn write_bytes(&self, bytes: &[u8]) -> Result<(), String> {
         let write = || {
             let mut draft = self.draft()?;
-            draft.write_all(&(self.encode)(profiles))?;
+            draft.write_all(bytes)?;
             draft.persist(&self.path).map(drop).map_err(|error| error.error)
         };
         write().map_err(|error| self.failure(&error))

@@ -1,0 +1,45 @@
+//! A selection over time, by service.
+
+use profcol_model::Profiles;
+
+use crate::{Breakdown, SERVICE, Selection, extent};
+
+const MAX_STEPS: u64 = 150;
+const MAX_SERVICES: usize = 7;
+
+pub struct Timeline {
+    /// In nanoseconds, as the step.
+    pub start: u64,
+    pub step: u64,
+    /// The heaviest services, and then all others as one that has no name.
+    pub series: Vec<(Option<String>, Vec<i64>)>,
+}
+
+impl Timeline {
+    /// Covers all times, whatever the selection's range. Gives nothing if all samples have one time.
+    pub fn new(batches: &[Profiles], selection: &Selection) -> Option<Self> {
+        let times = extent(batches).filter(|times| times.end - times.start > 1)?;
+        // Round steps keep their places while the window moves.
+        let steps = (7..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
+        let step = { steps }.find(|step| (times.end - times.start) / step < MAX_STEPS)?;
+        let start = times.start - times.start % step;
+        let empty = vec![0i64; (times.end - start).div_ceil(step) as usize];
+
+        let selection = Selection { range: times, ..selection.clone() };
+        let services = Breakdown::new(batches, &selection, SERVICE).0.into_iter().map(|(name, _)| name);
+        let names = services.take(MAX_SERVICES + 1).enumerate().map(|(rank, name)| (rank < MAX_SERVICES).then_some(name));
+        let mut series: Vec<_> = names.map(|name| (name, empty.clone())).collect();
+        for batch in batches {
+            selection.visit(batch, |row, _| {
+                let service = row.attribute(SERVICE).unwrap_or_default();
+                let found = series.iter_mut().find(|(name, _)| name.as_ref().is_none_or(|name| *name == service));
+                let Some((_, values)) = found else { return };
+                for event in row.events().filter(|event| selection.range.contains(&event.time)) {
+                    let sum = &mut values[((event.time - start) / step) as usize];
+                    *sum = sum.saturating_add(event.value);
+                }
+            });
+        }
+        Some(Self { start, step, series })
+    }
+}

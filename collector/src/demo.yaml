@@ -1,0 +1,22 @@
+receivers:
+  profiling: {samples_per_second: 99, reporter_interval: 2s}
+  otlp:
+    protocols:
+      grpc: {endpoint: "localhost:4317"}
+      http: {endpoint: "localhost:4318"}
+processors:
+  symbolize:
+  trace_correlation:
+exporters:
+  viewer:
+  nop:
+service:
+  telemetry:
+    logs: {level: warn}
+    metrics: {level: none}
+  pipelines:
+    profiles: {receivers: [profiling, otlp], processors: [symbolize, trace_correlation], exporters: [viewer]}
+    traces: {receivers: [otlp], processors: [trace_correlation], exporters: [nop]}
+    # An SDK sends these too, and would log an error each time.
+    metrics: {receivers: [otlp], exporters: [nop]}
+    logs: {receivers: [otlp], exporters: [nop]}

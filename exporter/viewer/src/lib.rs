@@ -1,0 +1,105 @@
+//! The `viewer` exporter: keeps recent profiles in memory, and serves a page over them.
+
+mod page;
+mod question;
+mod report;
+mod routes;
+mod window;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use page::standalone_page;
+use profcol_config::Joined;
+use profcol_model::Profiles;
+use profcol_pipeline::{
+    Batch, Component, ConsumeError, Consumer, Context, Data, ExporterFactory, Factory, Invalid, Meter, Signal,
+    StartError, Stop, async_trait, lock,
+};
+use profcol_transport::server::{HttpSettings, Placement, Server, http_server};
+pub use report::Comparison;
+use routes::Routes;
+use serde::{Deserialize, Serialize};
+use window::{Bounds, SharedWindow, Window};
+
+pub const DEFAULT_ENDPOINT: &str = "localhost:4343";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Keys {
+    window: Duration,
+    max_memory_mib: u32,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self { window: Duration::from_secs(15 * 60), max_memory_mib: 64 }
+    }
+}
+
+pub struct ViewerFactory;
+
+impl Factory for ViewerFactory {
+    type Config = Joined<HttpSettings, Keys>;
+    const NAME: &str = "viewer";
+    const SIGNALS: &[Signal] = &[Signal::Profiles];
+}
+
+impl ExporterFactory for ViewerFactory {
+    fn create(&self, Joined(settings, keys): &Self::Config, context: &mut Context<'_>) -> Result<Arc<dyn Consumer>, Invalid> {
+        Invalid::unless(!keys.window.is_zero(), "window", "must be above 0")?;
+        Invalid::unless(keys.max_memory_mib > 0, "max_memory_mib", "must be above 0")?;
+        let window: Arc<SharedWindow> = context.shared(context.id().as_str());
+        let bounds = Bounds { age: keys.window, bytes: (keys.max_memory_mib as usize) << 20 };
+        let endpoint = settings.1.endpoint.as_deref().unwrap_or(DEFAULT_ENDPOINT);
+        let routes = Routes::new(window.clone(), endpoint, None);
+        let viewer = Viewer {
+            server: http_server(settings, Placement { section: "", default_endpoint: DEFAULT_ENDPOINT }, routes, context)?,
+            window,
+            bounds,
+            evicted: context.counter("profcol_viewer_samples_evicted", &[]),
+            bytes: context.gauge("profcol_viewer_bytes", &[]),
+        };
+        profcol_delivery::to_local(viewer, None, context)
+    }
+}
+
+/// A server, not yet started, for profiles that stay as they are.
+pub fn server_over(batches: Vec<Profiles>, title: &str, endpoint: &str) -> Server {
+    let window = Arc::new(SharedWindow::new(Window::holding(batches)));
+    Server::http(endpoint, Routes::new(window, endpoint, Some(title)))
+}
+
+struct Viewer {
+    server: Server,
+    window: Arc<SharedWindow>,
+    bounds: Bounds,
+    evicted: Meter,
+    bytes: Meter,
+}
+
+#[async_trait]
+impl Component for Viewer {
+    async fn start(&self) -> Result<(), StartError> {
+        lock(&self.window).bounds = self.bounds;
+        self.server.start().await?;
+        tracing::info!(endpoint = self.server.endpoint(), "The viewer is listening.");
+        Ok(())
+    }
+
+    async fn stop(&self, stop: Stop) {
+        self.server.stop(stop).await;
+    }
+}
+
+#[async_trait]
+impl Consumer for Viewer {
+    async fn consume(&self, batch: Batch) -> Result<(), ConsumeError> {
+        let Data::Profiles(profiles) = batch.data else { return Ok(()) };
+        let kept = window::exact_copy(&profiles);
+        let mut window = lock(&self.window);
+        self.evicted.add(window.add(kept, Instant::now()).map_err(ConsumeError::permanent)?);
+        self.bytes.set(window.bytes() as u64);
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! What the server answers.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::request::Parts;
+use profcol_transport::grpc::Status;
+use http::uri::Authority;
+use http::{HeaderValue, Method, StatusCode, header};
+use profcol_model::Profiles;
+use profcol_pipeline::{async_trait, lock};
+use profcol_transport::server::{HttpHandler, HttpRequest, Response, respond, text};
+use tokio::sync::Semaphore;
+
+use crate::question::Question;
+use crate::window::SharedWindow;
+use crate::{page, report};
+
+const HTML: &str = "text/html; charset=utf-8";
+
+type Route = fn(&str, &[Profiles], &Question) -> Response;
+
+pub struct Routes {
+    window: Arc<SharedWindow>,
+    is_local: bool,
+    /// A live window has none.
+    title: Option<Arc<str>>,
+    /// One question at a time, which bounds the CPU and memory that readers can take.
+    turn: Arc<Semaphore>,
+}
+
+fn is_loopback(host_and_port: &str) -> bool {
+    host_and_port.parse::<Authority>().is_ok_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']).to_lowercase();
+        host == "localhost" || host.ends_with(".localhost") || host.parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
+    })
+}
+
+fn download(content_type: &'static str, disposition: &'static str, body: Vec<u8>) -> Response {
+    let mut response = respond(StatusCode::OK, content_type, body);
+    response.headers_mut().insert(header::CONTENT_DISPOSITION, HeaderValue::from_static(disposition));
+    response
+}
+
+impl Routes {
+    pub fn new(window: Arc<SharedWindow>, endpoint: &str, title: Option<&str>) -> Self {
+        Self { window, is_local: is_loopback(endpoint), title: title.map(Arc::from), turn: Arc::new(Semaphore::new(1)) }
+    }
+
+    async fn route(&self, path: &str, query: String) -> Response {
+        let title = self.title.clone().unwrap_or_default();
+        let route: Route = match path {
+            "/" => return respond(StatusCode::OK, HTML, page::render(&title, self.title.is_none(), "null")),
+            "/api/report" => |_, batches, question| {
+                respond(StatusCode::OK, "application/json", report::to_json(batches, batches, question, false))
+            },
+            "/profile.html" => |title, batches, question| {
+                download(HTML, "attachment; filename=profile.html", page::of_selection(title, batches, question).into())
+            },
+            "/debug/pprof/profile" => |_, batches, question| {
+                let pprof = profcol_proto::pprof::encode(&question.subject.extract(batches));
+                download("application/octet-stream", "attachment; filename=profile.pb.gz", pprof)
+            },
+            _ => return text(StatusCode::NOT_FOUND, "the page is at /, and pprof at /debug/pprof/profile"),
+        };
+        let turn = self.turn.clone().acquire_owned().await;
+        let batches = lock(&self.window).batches(Instant::now());
+        let answer = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            Question::parse(&query, &batches).map(|question| route(&title, &batches, &question))
+        });
+        match answer.await {
+            Ok(answer) => answer.unwrap_or_else(|message| text(StatusCode::BAD_REQUEST, message)),
+            Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+        }
+    }
+}
+
+#[async_trait]
+impl HttpHandler for Routes {
+    /// The header makes a browser ask for a password.
+    fn unauthorized(&self, _: &Parts, status: Status) -> Response {
+        let mut response = text(StatusCode::UNAUTHORIZED, status.message);
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"profcol\""));
+        response
+    }
+
+    async fn handle(&self, request: &mut HttpRequest) -> Response {
+        let (uri, headers) = (&request.head.uri, &request.head.headers);
+        let host = uri.authority().map(Authority::as_str).or_else(|| headers.get(header::HOST)?.to_str().ok());
+        // Any site can point its own name at 127.0.0.1, and a browser would then let it read the answers.
+        if self.is_local && !host.is_some_and(is_loopback) {
+            return text(StatusCode::FORBIDDEN, "this viewer listens on localhost, and answers only to that name");
+        }
+        if ![Method::GET, Method::HEAD].contains(&request.head.method) {
+            return text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
+        }
+        let mut response = self.route(uri.path(), uri.query().unwrap_or_default().to_owned()).await;
+        // `go tool pprof` shows an error's text only with this header.
+        response.headers_mut().insert("x-go-pprof", HeaderValue::from_static("1"));
+        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response
+    }
+}
