@@ -8,7 +8,9 @@ mod timeline;
 mod tree;
 
 pub use breakdown::{Breakdown, attribute_keys};
-pub use rows::{CPU, RAN_AND_WAITED, SERVICE, TICKS, TRACE_ID, WAITS, default_type, extent, find_type, types};
+pub use rows::{
+    CPU, RAN_AND_WAITED, SERVICE, TICKS, TRACE_ID, WAITS, default_type, extent, find_type, types,
+};
 pub use selection::{Condition, Selection};
 pub use tally::{Amount, FunctionWeight, Side, Tally};
 pub use timeline::Timeline;

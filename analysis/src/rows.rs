@@ -25,7 +25,8 @@ fn type_of(column: &Column<'_>) -> String {
 pub fn types(batches: &[Profiles]) -> Vec<String> {
     let mut seen = BTreeSet::new();
     let columns = batches.iter().flat_map(Profiles::measurements).flatten();
-    let mut types: Vec<_> = columns.filter(|column| seen.insert(column.value_type)).map(|it| type_of(&it)).collect();
+    let mut types: Vec<_> =
+        columns.filter(|column| seen.insert(column.value_type)).map(|it| type_of(&it)).collect();
     if [CPU, WAITS].iter().all(|part| types.iter().any(|each| each == part)) {
         types.push(RAN_AND_WAITED.to_owned());
     }
@@ -34,7 +35,8 @@ pub fn types(batches: &[Profiles]) -> Vec<String> {
 
 /// The one of `known` that is `wanted`, or that is the only one of that kind.
 pub fn find_type(wanted: &str, known: &[String]) -> Result<String, String> {
-    let fits = |each: &&String| *each == wanted || each.rsplit_once('/').is_some_and(|(kind, _)| kind == wanted);
+    let fits =
+        |each: &&String| *each == wanted || each.rsplit_once('/').is_some_and(|(kind, _)| kind == wanted);
     match known.iter().filter(fits).collect::<Vec<_>>()[..] {
         [only] => Ok(only.clone()),
         _ => Err(format!("the type `{wanted}` is not one of: {}", known.join(", "))),
@@ -90,7 +92,12 @@ pub(crate) fn sources<'a>(batch: &'a Profiles, wanted: &str) -> Vec<Source<'a>> 
             let is_counted = |ticks: &&Profile| {
                 [CPU, TICKS].contains(&&*own_type) && ticks.samples.stacks == column.profile.samples.stacks
             };
-            found.push(Source { dictionary: &batch.dictionary, column, ticks: ticks.filter(is_counted), root });
+            found.push(Source {
+                dictionary: &batch.dictionary,
+                column,
+                ticks: ticks.filter(is_counted),
+                root,
+            });
         }
     }
     found
@@ -115,21 +122,29 @@ impl<'a> Row<'a> {
         let (Sample { values, timestamps, .. }, column) = (self.sample, self.source.column);
         let is_timed = !timestamps.is_empty() && (values.is_empty() || values.len() == timestamps.len());
         let samples_of = |value: i64| if self.source.ticks.is_some() { value } else { 1 };
-        let timed = timestamps.iter().take(if is_timed { usize::MAX } else { 0 }).enumerate().map(move |(at, time)| {
-            let value = values.get(at).copied().unwrap_or(1);
-            Event { time: *time, value: value.saturating_mul(column.factor), samples: samples_of(value) }
-        });
-        timed.chain((!is_timed).then(|| Event {
-            time: timestamps.first().copied().unwrap_or(middle(column.profile)),
-            value: self.sample.total().saturating_mul(column.factor),
-            samples: self.source.ticks.map_or(values.len() as i64, |ticks| ticks.samples.get(self.position).total()),
+        let timed = timestamps.iter().take(if is_timed { usize::MAX } else { 0 }).enumerate().map(
+            move |(at, time)| {
+                let value = values.get(at).copied().unwrap_or(1);
+                Event { time: *time, value: value.saturating_mul(column.factor), samples: samples_of(value) }
+            },
+        );
+        timed.chain((!is_timed).then(|| {
+            Event {
+                time: timestamps.first().copied().unwrap_or(middle(column.profile)),
+                value: self.sample.total().saturating_mul(column.factor),
+                samples: self
+                    .source
+                    .ticks
+                    .map_or(values.len() as i64, |ticks| ticks.samples.get(self.position).total()),
+            }
         }))
     }
 
     fn stated(&self, key: &str) -> Option<&'a Value> {
         let Source { dictionary, column, .. } = self.source;
         let own = dictionary.find(self.sample.attributes, key);
-        own.or_else(|| column.resource.attributes.get(key)).or_else(|| dictionary.find(&column.profile.attributes, key))
+        own.or_else(|| column.resource.attributes.get(key))
+            .or_else(|| dictionary.find(&column.profile.attributes, key))
     }
 
     pub fn attribute(&self, key: &str) -> Option<Cow<'a, str>> {
@@ -140,7 +155,9 @@ impl<'a> Row<'a> {
             (None, TRACE_ID) => link().map(|link| hex::encode(link.trace_id).into()),
             (None, keys::SPAN_ID) => link().map(|link| hex::encode(link.span_id).into()),
             (None, SERVICE) => {
-                let named = self.attribute(keys::SERVICE_NAME).filter(|name| !name.starts_with(keys::UNKNOWN_SERVICE));
+                let named = self
+                    .attribute(keys::SERVICE_NAME)
+                    .filter(|name| !name.starts_with(keys::UNKNOWN_SERVICE));
                 named.or_else(|| self.attribute(keys::EXECUTABLE_NAME))
             }
             (None, _) => None,

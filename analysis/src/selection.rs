@@ -5,7 +5,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use profcol_model::{Dictionary, Merger, Profile, Profiles, ResourceProfiles, Sample, Samples, ScopeProfiles, StackIndex};
+use profcol_model::{
+    Dictionary, Merger, Profile, Profiles, ResourceProfiles, Sample, Samples, ScopeProfiles, StackIndex,
+};
 
 use crate::Amount;
 use crate::rows::{Row, Source, sources};
@@ -28,7 +30,8 @@ impl FromStr for Condition {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (key, value) = text.split_once('=').ok_or(format!("write the filter `{text}` as KEY=VALUE or KEY!=VALUE"))?;
+        let (key, value) =
+            text.split_once('=').ok_or(format!("write the filter `{text}` as KEY=VALUE or KEY!=VALUE"))?;
         Ok(Self { is_wanted: !key.ends_with('!'), ..Self::equal(key.trim_end_matches('!').trim(), value) })
     }
 }
@@ -59,7 +62,9 @@ impl FunctionFilter<'_> {
                 locations.resize(dictionary.location_addresses.len(), None);
                 dictionary.stack(stack).iter().any(|location| {
                     *locations[location.position()].get_or_insert_with(|| {
-                        dictionary.frames_at(*location).any(|frame| frame.name.to_lowercase().contains(&**lowercase))
+                        dictionary
+                            .frames_at(*location)
+                            .any(|frame| frame.name.to_lowercase().contains(&**lowercase))
                     })
                 })
             })
@@ -68,7 +73,12 @@ impl FunctionFilter<'_> {
 
 impl Selection {
     pub fn all(value_type: &str) -> Self {
-        Self { value_type: value_type.to_owned(), range: 0..u64::MAX, function: String::new(), conditions: Vec::new() }
+        Self {
+            value_type: value_type.to_owned(),
+            range: 0..u64::MAX,
+            function: String::new(),
+            conditions: Vec::new(),
+        }
     }
 
     /// Visits each row that has a sample in the selection.
@@ -82,10 +92,15 @@ impl Selection {
         for source in &sources(batch, &self.value_type) {
             for (position, sample) in source.column.profile.samples.iter().enumerate() {
                 let row = Row { source, position, sample };
-                let holds = |it: &Condition| (row.attribute(&it.key).unwrap_or_default() == it.value) == it.is_wanted;
+                let holds =
+                    |it: &Condition| (row.attribute(&it.key).unwrap_or_default() == it.value) == it.is_wanted;
                 let events = row.events().filter(|event| self.range.contains(&event.time));
-                let amount = events.map(|event| Amount { value: event.value, samples: event.samples }).reduce(Amount::plus);
-                if let Some(amount) = amount.filter(|_| self.conditions.iter().all(holds) && filter.admits(sample.stack)) {
+                let amount = events
+                    .map(|event| Amount { value: event.value, samples: event.samples })
+                    .reduce(Amount::plus);
+                if let Some(amount) =
+                    amount.filter(|_| self.conditions.iter().all(holds) && filter.admits(sample.stack))
+                {
                     visit(row, amount);
                 }
             }
@@ -124,7 +139,8 @@ impl Selection {
         let old = column.profile;
         let start = old.time_unix_nano.max(self.range.start);
         let end = old.time_unix_nano.saturating_add(old.duration_nano).min(self.range.end);
-        let profile = Profile { time_unix_nano: start, duration_nano: end.saturating_sub(start), ..old.clone() };
+        let profile =
+            Profile { time_unix_nano: start, duration_nano: end.saturating_sub(start), ..old.clone() };
         let scopes = vec![ScopeProfiles { scope: column.scope.clone(), profiles: vec![profile] }];
         ResourceProfiles { resource: column.resource.clone(), scopes }
     }
@@ -133,7 +149,8 @@ impl Selection {
         if !sample.values.is_empty() && sample.values.len() != sample.timestamps.len() {
             return into.push(sample);
         }
-        let timestamps: Vec<_> = sample.timestamps.iter().copied().filter(|time| self.range.contains(time)).collect();
+        let timestamps: Vec<_> =
+            sample.timestamps.iter().copied().filter(|time| self.range.contains(time)).collect();
         let pairs = sample.values.iter().zip(sample.timestamps).filter(|(_, time)| self.range.contains(time));
         let values: Vec<_> = pairs.map(|(value, _)| *value).collect();
         into.push(Sample { values: &values, timestamps: &timestamps, ..sample });

@@ -17,7 +17,10 @@ pub struct Amount {
 
 impl Amount {
     pub(crate) fn plus(self, other: Self) -> Self {
-        Self { value: self.value.saturating_add(other.value), samples: self.samples.saturating_add(other.samples) }
+        Self {
+            value: self.value.saturating_add(other.value),
+            samples: self.samples.saturating_add(other.samples),
+        }
     }
 }
 
@@ -90,7 +93,8 @@ impl Tally {
             for ((index, root), value) in by_stack.into_iter().filter(|(_, value)| *value != 0) {
                 stack.clear();
                 for location in dictionary.stack(index) {
-                    let range = known[location.position()].get_or_insert_with(|| self.name(dictionary, *location, &mut sites));
+                    let range = known[location.position()]
+                        .get_or_insert_with(|| self.name(dictionary, *location, &mut sites));
                     stack.extend_from_slice(&sites[range.clone()]);
                 }
                 for name in stack.is_empty().then_some("[no frames]").into_iter().chain(root) {
@@ -107,7 +111,12 @@ impl Tally {
         self
     }
 
-    fn name(&mut self, dictionary: &Dictionary, location: LocationIndex, sites: &mut Vec<u32>) -> Range<usize> {
+    fn name(
+        &mut self,
+        dictionary: &Dictionary,
+        location: LocationIndex,
+        sites: &mut Vec<u32>,
+    ) -> Range<usize> {
         let kind = dictionary.find(dictionary.location(location).attributes, keys::FRAME_TYPE);
         let (kind, start) = (kind.and_then(|kind| kind.as_str()).unwrap_or_default(), sites.len());
         if !(self.hides_kernel && kind == keys::FRAME_KERNEL) {
@@ -116,7 +125,9 @@ impl Tally {
             sites.extend(dictionary.frames_at(location).map(|frame| {
                 if place.lines.is_empty() && !file.is_empty() {
                     // Each address would be a function of its own, so the file stands for them all.
-                    let name = format!("[{}]", file.rsplit('/').next().unwrap_or(file).trim_matches(['[', ']'])).into();
+                    let name =
+                        format!("[{}]", file.rsplit('/').next().unwrap_or(file).trim_matches(['[', ']']))
+                            .into();
                     return self.site(&Frame { name, file: &frame.name, line: 0 }, kind);
                 }
                 self.site(&frame, kind)
@@ -129,10 +140,13 @@ impl Tally {
         let (name, file) = (self.strings.string(&frame.name), self.strings.string(frame.file));
         // Scripts use one name in many files, and a compiled function can span several.
         let is_script = ["cpython", "v8js"].contains(&kind);
-        let function = *self.function_ids.entry([name, if is_script { file } else { StringIndex::UNSET }]).or_insert_with(|| {
-            self.functions.push([name, file, self.strings.string(kind)]);
-            self.functions.len() as u32 - 1
-        });
+        let function = *self
+            .function_ids
+            .entry([name, if is_script { file } else { StringIndex::UNSET }])
+            .or_insert_with(|| {
+                self.functions.push([name, file, self.strings.string(kind)]);
+                self.functions.len() as u32 - 1
+            });
         *self.site_ids.entry(Site { function, file, line: frame.line }).or_insert_with_key(|site| {
             self.sites.push(*site);
             self.sites.len() as u32 - 1
@@ -149,7 +163,8 @@ impl Tally {
             let [name, file, kind] = texts.map(|text| self.string(text));
             FunctionWeight { name, file, kind, own: [0; 2], total: [0; 2] }
         });
-        let (mut weights, mut last_seen_in): (Vec<_>, _) = (unweighed.collect(), vec![usize::MAX; self.functions.len()]);
+        let (mut weights, mut last_seen_in): (Vec<_>, _) =
+            (unweighed.collect(), vec![usize::MAX; self.functions.len()]);
         for (number, (stack, values)) in self.stacks.iter().enumerate() {
             for (depth, site) in stack.iter().enumerate() {
                 let function = self.sites[*site as usize].function as usize;
@@ -169,7 +184,9 @@ impl Tally {
         let mut sums: HashMap<&str, i64> = HashMap::default();
         for (stack, [value, _]) in &self.stacks {
             let functions = stack.iter().map(|site| self.sites[*site as usize].function as usize);
-            if let Some(caller) = functions.skip_while(|each| *each != function).find(|each| *each != function) {
+            if let Some(caller) =
+                functions.skip_while(|each| *each != function).find(|each| *each != function)
+            {
                 let sum = sums.entry(self.string(self.functions[caller][0])).or_default();
                 *sum = sum.saturating_add(*value);
             }

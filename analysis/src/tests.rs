@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use profcol_model::{
-    DictionaryBuilder, Function, Line, Location, Profile, Profiles, Resource, ResourceProfiles, Sample, Samples,
-    ScopeProfiles,
+    DictionaryBuilder, Function, Line, Location, Profile, Profiles, Resource, ResourceProfiles, Sample,
+    Samples, ScopeProfiles,
 };
 
 use super::*;
@@ -18,8 +18,13 @@ fn ticks(service: &str, stacks: &[(&str, &[u64])]) -> Profiles {
             let lines = [Line { function: builder.function(function), line, column: 0 }];
             builder.location(Location { lines: &lines, ..Location::default() })
         });
-        let (locations, timestamps): (Vec<_>, Vec<_>) = (locations.collect(), seconds.iter().map(|it| it * SECOND).collect());
-        samples.push(Sample { stack: builder.stack(&locations), timestamps: &timestamps, ..Sample::default() });
+        let (locations, timestamps): (Vec<_>, Vec<_>) =
+            (locations.collect(), seconds.iter().map(|it| it * SECOND).collect());
+        samples.push(Sample {
+            stack: builder.stack(&locations),
+            timestamps: &timestamps,
+            ..Sample::default()
+        });
     }
     let profile = Profile {
         sample_type: builder.value_type("samples", "count"),
@@ -31,11 +36,17 @@ fn ticks(service: &str, stacks: &[(&str, &[u64])]) -> Profiles {
     let mut resource = Resource::default();
     resource.attributes.set("service.name", service);
     let scopes = vec![ScopeProfiles { profiles: vec![profile], ..ScopeProfiles::default() }];
-    Profiles { dictionary: Arc::new(builder.finish()), resources: vec![ResourceProfiles { resource, scopes }] }
+    Profiles {
+        dictionary: Arc::new(builder.finish()),
+        resources: vec![ResourceProfiles { resource, scopes }],
+    }
 }
 
 fn batches() -> [Profiles; 2] {
-    [ticks("shop", &[("main;f;f;g", &[1, 2, 3]), ("main;f", &[4])]), ticks("db", &[("main;Query", &[2, 200])])]
+    [
+        ticks("shop", &[("main;f;f;g", &[1, 2, 3]), ("main;f", &[4])]),
+        ticks("db", &[("main;Query", &[2, 200])]),
+    ]
 }
 
 #[test]
@@ -70,10 +81,15 @@ fn a_tree_keeps_its_heaviest_nodes_and_their_heaviest_lines() {
     let tally = Tally::of(&batches(), &Selection::all(CPU));
     let describe = |is_inverted, max_nodes| {
         let (tree, functions) = (Tree::new(&tally, is_inverted, max_nodes), tally.functions());
-        let nodes = tree.nodes[1..].iter().map(|it| format!("{}:{} {}/{}", functions[it.function].name, it.line, it.own[0], it.total[0]));
+        let nodes = tree.nodes[1..]
+            .iter()
+            .map(|it| format!("{}:{} {}/{}", functions[it.function].name, it.line, it.own[0], it.total[0]));
         (nodes.collect::<Vec<_>>().join(", "), tree.is_pruned)
     };
-    assert_eq!(describe(false, 9), ("main:1 0/60, f:1 10/40, f:1 0/30, g:1 30/30, Query:1 20/20".to_owned(), false));
+    assert_eq!(
+        describe(false, 9),
+        ("main:1 0/60, f:1 10/40, f:1 0/30, g:1 30/30, Query:1 20/20".to_owned(), false)
+    );
     assert_eq!(describe(true, 3), ("g:1 0/30, f:1 0/30".to_owned(), true));
 }
 

@@ -27,12 +27,16 @@ impl Timeline {
 
         let selection = Selection { range: times, ..selection.clone() };
         let services = Breakdown::new(batches, &selection, SERVICE).0.into_iter().map(|(name, _)| name);
-        let names = services.take(MAX_SERVICES + 1).enumerate().map(|(rank, name)| (rank < MAX_SERVICES).then_some(name));
+        let names = services
+            .take(MAX_SERVICES + 1)
+            .enumerate()
+            .map(|(rank, name)| (rank < MAX_SERVICES).then_some(name));
         let mut series: Vec<_> = names.map(|name| (name, empty.clone())).collect();
         for batch in batches {
             selection.visit(batch, |row, _| {
                 let service = row.attribute(SERVICE).unwrap_or_default();
-                let found = series.iter_mut().find(|(name, _)| name.as_ref().is_none_or(|name| *name == service));
+                let found =
+                    series.iter_mut().find(|(name, _)| name.as_ref().is_none_or(|name| *name == service));
                 let Some((_, values)) = found else { return };
                 for event in row.events().filter(|event| selection.range.contains(&event.time)) {
                     let sum = &mut values[((event.time - start) / step) as usize];

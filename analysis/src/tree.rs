@@ -43,7 +43,8 @@ fn weight([subject, base]: [i64; 2]) -> u64 {
 impl<'a> Tree<'a> {
     /// Grows the heaviest nodes first, so that its size does not depend on the number of stacks.
     pub fn new(tally: &'a Tally, is_inverted: bool, max_nodes: usize) -> Self {
-        let mut paths: Vec<_> = tally.stacks.iter().map(|(sites, values)| Path { sites, values: *values, here: None }).collect();
+        let mut paths: Vec<_> =
+            tally.stacks.iter().map(|(sites, values)| Path { sites, values: *values, here: None }).collect();
         // The weight, the paths, their depth and the parent.
         let mut waiting = BinaryHeap::from([(0, 0, paths.len(), 0, 0)]);
         let mut nodes = Vec::new();
@@ -55,17 +56,21 @@ impl<'a> Tree<'a> {
             let heaviest = paths.chunk_by(|a, b| a.here == b.here).max_by_key(|same| weight(sum(same)));
             if let Some((function, site)) = heaviest.and_then(|same| same[0].here) {
                 let site = tally.sites[site as usize];
-                (node.function, node.file, node.line) = (function as usize, tally.string(site.file), site.line);
+                (node.function, node.file, node.line) =
+                    (function as usize, tally.string(site.file), site.line);
             }
             for path in paths.iter_mut() {
-                let site = if is_inverted { path.sites.get(depth) } else { path.sites.iter().rev().nth(depth) };
+                let site =
+                    if is_inverted { path.sites.get(depth) } else { path.sites.iter().rev().nth(depth) };
                 path.here = site.map(|site| (tally.sites[*site as usize].function, *site));
             }
             paths.sort_unstable_by_key(|path| path.here);
             for same in paths.chunk_by(|a, b| a.here.map(|it| it.0) == b.here.map(|it| it.0)) {
                 match same[0].here {
                     None => node.own = sum(same),
-                    Some(_) => waiting.push((weight(sum(same)), start, start + same.len(), depth + 1, nodes.len())),
+                    Some(_) => {
+                        waiting.push((weight(sum(same)), start, start + same.len(), depth + 1, nodes.len()))
+                    }
                 }
                 start += same.len();
             }

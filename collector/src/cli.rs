@@ -30,7 +30,9 @@ pub enum Command {
   sudo profcol demo --set receivers.profiling.off_cpu_threshold=1")]
     Demo(Demo),
     /// Show the hottest functions, live
-    #[command(after_help = "Examples:\n  sudo profcol top\n  sudo profcol top --pid 4321 --duration 10s > hot.txt")]
+    #[command(
+        after_help = "Examples:\n  sudo profcol top\n  sudo profcol top --pid 4321 --duration 10s > hot.txt"
+    )]
     Top(Top),
     /// Take one symbolized profile, with no configuration
     #[command(after_help = "Examples:
@@ -39,7 +41,9 @@ pub enum Command {
   profcol record --pid 4321 --off-cpu -o waits.pb.gz")]
     Record(Record),
     /// Show files of profiles in the browser
-    #[command(after_help = "Examples:\n  profcol view build.pb.gz\n  profcol view profiles/* --endpoint localhost:8080")]
+    #[command(
+        after_help = "Examples:\n  profcol view build.pb.gz\n  profcol view profiles/* --endpoint localhost:8080"
+    )]
     View(View),
     /// Merge profiles, and write them in another format
     #[command(after_help = "Examples:
@@ -48,7 +52,9 @@ pub enum Command {
   profcol convert heap.pprof --type alloc_space -o heap.folded")]
     Convert(Convert),
     /// Print the functions that changed most between two profiles
-    #[command(after_help = "Examples:\n  profcol diff old.pb.gz new.pb.gz\n  profcol diff old.pb.gz new.pb.gz -o change.html")]
+    #[command(
+        after_help = "Examples:\n  profcol diff old.pb.gz new.pb.gz\n  profcol diff old.pb.gz new.pb.gz -o change.html"
+    )]
     Diff(Diff),
     /// Check that this machine can be profiled, and with --config that the backends take profiles
     #[command(after_help = "Examples:\n  profcol doctor\n  profcol doctor --config profcol.yaml")]
@@ -70,7 +76,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  profcol featuregate service.profilesSupport")]
     Featuregate { id: Option<String> },
     /// Print a shell's completions
-    #[command(after_help = "Example:\n  profcol completions bash > ~/.local/share/bash-completion/completions/profcol")]
+    #[command(
+        after_help = "Example:\n  profcol completions bash > ~/.local/share/bash-completion/completions/profcol"
+    )]
     Completions { shell: Shell },
 }
 

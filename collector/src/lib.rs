@@ -9,19 +9,19 @@
 //! ```
 
 mod cli;
+mod demo;
 mod doctor;
 mod explain;
 mod factories;
+mod files;
 mod inspect;
 mod loaded;
-mod files;
-mod demo;
-mod top;
 mod record;
 mod serve;
 mod signals;
 mod telemetry;
 mod terminal;
+mod top;
 
 use std::process::ExitCode;
 
@@ -65,7 +65,9 @@ pub fn run(registry: Registry) -> ExitCode {
         Some(Command::Convert(options)) => succeeded(files::convert(&options)),
         Some(Command::Diff(options)) => succeeded(files::diff(&options)),
         Some(Command::View(options)) => succeeded(block_on(files::view(&options))),
-        Some(Command::Completions { shell }) => succeeded(terminal::print(&cli::completions(shell)).map_err(Failure::from)),
+        Some(Command::Completions { shell }) => {
+            succeeded(terminal::print(&cli::completions(shell)).map_err(Failure::from))
+        }
         Some(Command::Record(options)) => block_on(record::run(options, registry)),
     };
     result.unwrap_or_else(|error| {

@@ -12,7 +12,10 @@ use crate::telemetry::metrics::Endpoints;
 
 pub async fn run(sources: &Sources, registry: &Registry, when_ready: impl FnOnce()) -> Result<(), Failure> {
     if sources.config.is_empty() {
-        return Err("give a configuration with --config, or run `sudo profcol demo` to see a flame graph without one".into());
+        return Err(
+            "give a configuration with --config, or run `sudo profcol demo` to see a flame graph without one"
+                .into(),
+        );
     }
     let (mut stop_signals, mut hangups) = (StopSignals::catch()?, signal(SignalKind::hangup())?);
     let shared = Shared::default();
@@ -22,7 +25,7 @@ pub async fn run(sources: &Sources, registry: &Registry, when_ready: impl FnOnce
         return Err(error);
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "Everything is ready.");
- when_ready();
+    when_ready();
     loop {
         tokio::select! {
             () = stop_signals.next() => break,

@@ -36,7 +36,9 @@ pub fn padded(text: &str, width: usize) -> String {
 pub fn amount(value: f64, value_type: &str) -> String {
     let scales: &[_] = match value_type.rsplit('/').next() {
         Some("nanoseconds") => &[(1e9, " s"), (1e6, " ms"), (1e3, " µs"), (1.0, " ns")],
-        Some("bytes") => &[(1024.0 * 1024.0 * 1024.0, " GiB"), (1024.0 * 1024.0, " MiB"), (1024.0, " KiB"), (1.0, " B")],
+        Some("bytes") => {
+            &[(1024.0 * 1024.0 * 1024.0, " GiB"), (1024.0 * 1024.0, " MiB"), (1024.0, " KiB"), (1.0, " B")]
+        }
         _ => &[],
     };
     let (size, name) = scales.iter().find(|(size, _)| value.abs() >= *size).unwrap_or(&(1.0, ""));

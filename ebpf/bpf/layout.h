@@ -143,9 +143,10 @@ struct settings {
     u64 min_age;
     u64 label_lengths;
     u32 only_pid;
-    u16 cross_check;
-    u8 idle;
-    u8 obi;
+    u32 own_pid;
+    u32 cross_check;
+    u16 idle;
+    u16 obi;
 };
 
 _Static_assert(sizeof(struct leaf) == PAGE_BYTES && sizeof(struct span) * SPANS == PAGE_BYTES, "page size");

@@ -38,6 +38,7 @@ struct walk {
 
 struct shared {
     u64 lost;
+    u64 lost_waits;
     u64 lost_wakes;
     u64 untracked_waits;
     u64 last_wakeup;

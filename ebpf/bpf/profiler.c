@@ -59,7 +59,8 @@ int on_switch(struct task_switch *tasks) {
     u64 ids = random_number() < *chance ? current_pid_tgid() : 0;
     ids = ids ? visible_ids(ids) : 0;
     u32 slot = key = current_cpu();
-    struct walk *walk = ids ? map_lookup(&walks, &key) : 0;
+    // Reading a wait makes the profiler wait, which would never end.
+    struct walk *walk = ids && ids >> 32 != settings.own_pid ? map_lookup(&walks, &key) : 0;
     if (!walk || begin_sample(walk, slot, ids, RECORD_WAIT) != WITH_USER_STACK)
         return 0;
     u64 task = tasks->leaving;

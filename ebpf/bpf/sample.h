@@ -108,6 +108,6 @@ GLOBAL int finish_sample(u32 slot, int end, int subject) {
     OPAQUE(count);
     if (count <= MAX_WORDS && !ring_output(&records, &walk->sample, sizeof(walk->sample) + count * 8, flags))
         return 1;
-    __sync_fetch_and_add(&state->lost, 1);
+    __sync_fetch_and_add(walk->sample.kind == RECORD_WAIT ? &state->lost_waits : &state->lost, 1);
     return 0;
 }

@@ -62,9 +62,10 @@ struct ProgramSettings {
     min_age: u64,
     label_lengths: u64,
     only_pid: u32,
-    cross_check: u16,
-    idle: u8,
-    obi: u8,
+    own_pid: u32,
+    cross_check: u32,
+    idle: u16,
+    obi: u16,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -83,7 +84,7 @@ pub struct Sampler {
     ebpf: Ebpf,
     period_nanos: u64,
     links: Vec<(u32, PerfEventLinkId)>,
-    shared: Array<MapData, [u64; 5]>,
+    shared: Array<MapData, [u64; 6]>,
     wait_chance: Array<MapData, u64>,
     waits: HashMap<MapData, u64, [u64; 2]>,
 }
@@ -92,9 +93,10 @@ pub struct Sampler {
 #[derive(Clone, Copy, Default)]
 pub struct Losses {
     pub samples: u64,
-    pub wakes: u64,
-    /// Those beyond the number that can be tracked at once.
     pub waits: u64,
+    pub wakes: u64,
+    /// Waits beyond the number that can be tracked at once.
+    pub untracked: u64,
 }
 
 /// What BPF knows of processes and their code.
@@ -119,7 +121,8 @@ fn divide_budget(settings: &Settings, cpus: u32) -> Result<(u64, u32), Error> {
     // Room for two seconds of samples that are 100 frames deep.
     let for_rate = (2048 * u64::from(settings.samples_per_second) * u64::from(cpus)).next_power_of_two();
     let largest = 1 << (settings.memory_bytes / 3).max(MIB).ilog2();
-    let ring = settings.ring_bytes.unwrap_or(for_rate).clamp(MIB, largest);
+    let for_waits = if settings.with_waits { 4 * MIB } else { 0 };
+    let ring = settings.ring_bytes.unwrap_or(for_rate.max(for_waits)).clamp(MIB, largest);
     let per_cpu = BYTES_PER_CPU + sideband::buffer_bytes(cpus) as u64;
     let fixed = ring
         + per_cpu * u64::from(cpus)
@@ -159,6 +162,7 @@ impl Sampler {
             ring_bytes,
             min_age: settings.min_process_age.as_nanos().try_into().unwrap_or(u64::MAX),
             only_pid: settings.only_pid.unwrap_or(0),
+            own_pid: std::process::id(),
             cross_check: settings.cross_check.into(),
             idle: settings.sample_idle.into(),
             label_lengths: settings.label_lengths,
@@ -245,8 +249,8 @@ impl Sampler {
     }
 
     pub fn losses(&self) -> Losses {
-        let [samples, wakes, waits, ..] = self.shared.get(&0, 0).unwrap_or_default();
-        Losses { samples, wakes, waits }
+        let [samples, waits, wakes, untracked, ..] = self.shared.get(&0, 0).unwrap_or_default();
+        Losses { samples, waits, wakes, untracked }
     }
 }
 
@@ -281,6 +285,12 @@ impl Tables {
                 0,
             )
             .is_ok()
+    }
+
+    /// Makes BPF hand every walk to user space, and go on reading the process's runtimes.
+    pub fn suspend(&mut self, pid: u32, incarnation: Incarnation, code_pages: u32, hooks: Hooks) -> bool {
+        // No slab has this page, so no rule is ever cached under this generation.
+        self.publish(pid, incarnation, u64::MAX, PageId(u32::MAX), code_pages, hooks)
     }
 
     /// Makes BPF drop the process's samples.

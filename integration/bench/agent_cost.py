@@ -10,11 +10,12 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import IO, Any
 
-from processes import cpu_ns, running, status_mib
+from processes import cpu_ns, innermost, running, status_mib
 
 SYS_BPF = 321
 BPF_ENABLE_STATS = 32
@@ -43,34 +44,52 @@ def bpf_total(kind: str, field: str, others: set[int]) -> int:
     return sum(e.get(field, 0) for i, e in bpf_objects(kind).items() if i not in others)
 
 
-def measure(command: list[str], warmup: float, seconds: float, log: IO[bytes]) -> dict[str, float]:
-    """Starts the profiler, lets it warm up, measures one window and stops it with SIGINT."""
-    other_programs, other_maps = set(bpf_objects("prog")), set(bpf_objects("map"))
-    with bpf_time_counted(), running(command, log) as agent:
+def loopback_bytes() -> int:
+    lines = Path("/proc/self/net/dev").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.split()[0] == "lo:")
 
-        def counters() -> tuple[int, int, int, int]:
+
+def measure(
+    commands: list[list[str]],
+    warmup: float,
+    seconds: float,
+    log: IO[bytes],
+    progress: Callable[[], int] = int,
+) -> dict[str, float]:
+    """Starts the profilers, lets them warm up, measures their sum in one window and stops them."""
+    other_programs, other_maps = set(bpf_objects("prog")), set(bpf_objects("map"))
+    with bpf_time_counted(), ExitStack() as stack:
+        started = [stack.enter_context(running(command, log)) for command in commands]
+        time.sleep(warmup)
+        agents = [innermost(process.pid) for process in started]
+
+        def counters() -> tuple[int, ...]:
             return (
                 time.monotonic_ns(),
-                cpu_ns(agent.pid),
+                sum(map(cpu_ns, agents)),
+                progress(),
+                loopback_bytes(),
                 bpf_total("prog", "run_time_ns", other_programs),
                 bpf_total("prog", "run_cnt", other_programs),
             )
 
-        time.sleep(warmup)
         before, start = counters(), time.time()
         time.sleep(seconds)
-        wall, agent_ns, bpf_ns, runs = (b - a for a, b in zip(before, counters(), strict=True))
-        rss = status_mib(agent.pid, "VmRSS")
+        wall, agent_ns, work, sent, bpf_ns, runs = (b - a for a, b in zip(before, counters(), strict=True))
+        rss = sum(status_mib(agent, "VmRSS") for agent in agents)
         maps = bpf_total("map", "bytes_memlock", other_maps) / 2**20
         return {
             "window_start": start,
             "agent_ms_per_s": 1e3 * agent_ns / wall,
             "bpf_ms_per_s": 1e3 * bpf_ns / wall,
             "total_ms_per_s": 1e3 * (agent_ns + bpf_ns) / wall,
-            "bpf_runs_per_s": 1e9 * runs / wall,
+            "machine_percent": 100 * (agent_ns + bpf_ns) / wall / len(os.sched_getaffinity(0)),
+            "bpf_ns_per_run": bpf_ns / max(runs, 1),
+            "work_per_s": 1e9 * work / wall,
+            "sent_bytes_per_s": 1e9 * sent / wall,
             "warmup_cpu_ms": before[1] / 1e6,
             "rss_mib": rss,
-            "peak_rss_mib": status_mib(agent.pid, "VmHWM"),
+            "peak_rss_mib": sum(status_mib(agent, "VmHWM") for agent in agents),
             "bpf_maps_mib": maps,
             "memory_mib": rss + maps,
         }

@@ -36,6 +36,14 @@ def go_collector() -> Path:
     return binary
 
 
+def innermost(pid: int) -> int:
+    """The process itself, or the one that it runs if it is `unshare`."""
+    if Path(f"/proc/{pid}/comm").read_text() != "unshare\n":
+        return pid
+    children = subprocess.run(["busybox", "pgrep", "-P", str(pid)], capture_output=True).stdout.split()
+    return int(children[0]) if children else pid
+
+
 @contextmanager
 def running(
     command: list[str], log: IO[bytes], stop: int = signal.SIGINT
@@ -44,7 +52,8 @@ def running(
     try:
         yield process
     finally:
-        process.send_signal(stop)
+        if process.poll() is None:
+            os.kill(innermost(process.pid), stop)
         try:
             process.wait(20)
         except subprocess.TimeoutExpired:

@@ -3,6 +3,7 @@ receivers:
   profiling:
     samples_per_second: ${env:HZ}
     pid_namespace_translation: true
+    send_error_frames: true
     interpreters:
       python: {disabled: "${env:NO_PYTHON:-true}"}
       perl: {disabled: true}

@@ -13,31 +13,31 @@ pub struct Column<'a> {
 }
 
 impl Profiles {
-/// Gives the columns of each measurement: the profiles of a scope that were taken together.
-pub fn measurements(&self) -> Vec<Vec<Column<'_>>> {
-    let mut all = Vec::new();
-    for owner in &self.resources {
-        for scoped in &owner.scopes {
-            let column = |profile| column_of(&self.dictionary, &owner.resource, &scoped.scope, profile);
-            let taken = |p: &Profile| (p.time_unix_nano, p.duration_nano, p.period_type, p.period);
-            for together in scoped.profiles.chunk_by(|a, b| taken(a) == taken(b)) {
-                let columns = together.iter().map(column).collect();
-                all.push(match scoped.scope.attributes.get(keys::SAMPLE_TYPE_ORDER) {
-                    Some(Value::Array(order)) => in_original_order(columns, order),
-                    _ => with_cpu_time(&self.dictionary, columns),
-                });
+    /// Gives the columns of each measurement: the profiles of a scope that were taken together.
+    pub fn measurements(&self) -> Vec<Vec<Column<'_>>> {
+        let mut all = Vec::new();
+        for owner in &self.resources {
+            for scoped in &owner.scopes {
+                let column = |profile| column_of(&self.dictionary, &owner.resource, &scoped.scope, profile);
+                let taken = |p: &Profile| (p.time_unix_nano, p.duration_nano, p.period_type, p.period);
+                for together in scoped.profiles.chunk_by(|a, b| taken(a) == taken(b)) {
+                    let columns = together.iter().map(column).collect();
+                    all.push(match scoped.scope.attributes.get(keys::SAMPLE_TYPE_ORDER) {
+                        Some(Value::Array(order)) => in_original_order(columns, order),
+                        _ => with_cpu_time(&self.dictionary, columns),
+                    });
+                }
             }
         }
+        all
     }
-    all
-}
-
 }
 
 impl Dictionary {
-pub fn kind_and_unit(&self, value_type: ValueType) -> (&str, &str) {
-    (self.string(value_type.kind), self.string(value_type.unit))
-}}
+    pub fn kind_and_unit(&self, value_type: ValueType) -> (&str, &str) {
+        (self.string(value_type.kind), self.string(value_type.unit))
+    }
+}
 
 fn column_of<'a>(
     dictionary: &'a Dictionary,
@@ -60,7 +60,8 @@ fn with_cpu_time<'a>(dictionary: &'a Dictionary, mut columns: Vec<Column<'a>>) -
     const CPU: (&str, &str) = ("cpu", "nanoseconds");
     if columns.iter().all(|column| column.value_type != CPU) {
         let is_ticks = |column: &&Column<'_>| {
-            column.value_type == ("samples", "count") && dictionary.kind_and_unit(column.profile.period_type) == CPU
+            column.value_type == ("samples", "count")
+                && dictionary.kind_and_unit(column.profile.period_type) == CPU
         };
         let as_time = |ticks: &Column<'a>| Column { value_type: CPU, factor: ticks.profile.period, ..*ticks };
         let times: Vec<_> = columns.iter().filter(is_ticks).map(as_time).collect();

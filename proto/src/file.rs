@@ -87,7 +87,9 @@ impl Reader {
     fn records(&mut self, mut bytes: &[u8], depth: usize) -> Result<()> {
         let mut number = 1;
         while !bytes.is_empty() {
-            let split = bytes.split_first_chunk().and_then(|(length, rest)| rest.split_at_checked(u32::from_be_bytes(*length) as usize));
+            let split = bytes
+                .split_first_chunk()
+                .and_then(|(length, rest)| rest.split_at_checked(u32::from_be_bytes(*length) as usize));
             let Some((record, rest)) = split else {
                 return invalid(format!("it is cut short in record {number}, or is not a profile"));
             };
@@ -116,18 +118,23 @@ impl Reader {
 
     fn text(&mut self, text: &str) -> Result<()> {
         let text = text.trim_start_matches('\u{feff}');
-        let is_json = text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['"', '}']));
+        let is_json =
+            text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['"', '}']));
         if !is_json {
             return self.keep(folded::decode(text)?);
         }
-        let (mut documents, mut start, before) = (serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>(), 0, self.batches.len());
+        let (mut documents, mut start, before) =
+            (serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>(), 0, self.batches.len());
         while let Some(document) = documents.next() {
             match document {
-                Err(error) if error.is_eof() => return invalid(format!("its JSON is cut short, in line {}", error.line())),
+                Err(error) if error.is_eof() => {
+                    return invalid(format!("its JSON is cut short, in line {}", error.line()));
+                }
                 Err(error) => return invalid(format!("its JSON is damaged: {error}")),
                 Ok(_) => {}
             }
-            let protobuf = schema::from_json(&schema::PROFILES, &text.as_bytes()[start..documents.byte_offset()])?;
+            let protobuf =
+                schema::from_json(&schema::PROFILES, &text.as_bytes()[start..documents.byte_offset()])?;
             // A `file` exporter can write other signals between the profiles.
             if !protobuf.is_empty() {
                 self.keep(otlp::decode_current(&protobuf)?)?;
@@ -153,14 +160,21 @@ mod tests {
         let batch = folded::decode(STACKS).unwrap();
         let record = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
         let (protobuf, json) = (otlp::encode(&batch), otlp::encode_json(&batch));
-        vec![pprof::encode(&batch), record(&protobuf), record(&zstd::encode_all(&*json, 1).unwrap()), protobuf, json]
+        vec![
+            pprof::encode(&batch),
+            record(&protobuf),
+            record(&zstd::encode_all(&*json, 1).unwrap()),
+            protobuf,
+            json,
+        ]
     }
 
     #[test]
     fn every_format_and_spelling_reads_alike() {
         let windows = format!("\u{feff}\r\n{}\r\n", STACKS.replace('\n', " \r\n\r\n"));
         let wide = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let others = [windows.into(), wide, STACKS.replace('\n', "\r").into(), STACKS.replace(" 3", "\t3.0").into()];
+        let others =
+            [windows.into(), wide, STACKS.replace('\n', "\r").into(), STACKS.replace(" 3", "\t3.0").into()];
         for bytes in every_format().into_iter().chain(others) {
             assert_eq!(read(&bytes).as_deref(), Ok(STACKS), "{bytes:?}");
         }
@@ -170,8 +184,16 @@ mod tests {
     fn a_file_that_is_cut_short_or_foreign_says_so() {
         let cut = every_format().into_iter().map(|bytes| (bytes[..bytes.len() - 3].to_vec(), "cut short"));
         let bomb = zstd::encode_all(&[b'a'; 2 << 20][..], 1).unwrap();
-        let foreign = [("", "empty"), ("Dear reader", "line 1"), ("a 1\nb;c", "line 2"), ("{\"a\": 1}", "no OTLP profiles"), ("PERFILE2", "perf.data")];
-        for (bytes, cause) in cut.chain([(bomb, "too large")]).chain(foreign.map(|(text, cause)| (text.into(), cause))) {
+        let foreign = [
+            ("", "empty"),
+            ("Dear reader", "line 1"),
+            ("a 1\nb;c", "line 2"),
+            ("{\"a\": 1}", "no OTLP profiles"),
+            ("PERFILE2", "perf.data"),
+        ];
+        for (bytes, cause) in
+            cut.chain([(bomb, "too large")]).chain(foreign.map(|(text, cause)| (text.into(), cause)))
+        {
             let error = read(&bytes).unwrap_err().to_string();
             assert!(error.contains(cause), "{cause} in {error}");
         }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use profcol_model::{DictionaryBuilder, Function, Line, Location, Profile, Profiles, ResourceProfiles, Sample, Samples, ScopeProfiles, StackIndex};
+use profcol_model::{
+    DictionaryBuilder, Function, Line, Location, Profile, Profiles, ResourceProfiles, Sample, Samples,
+    ScopeProfiles, StackIndex,
+};
 
 use crate::error::{DecodeError, Result};
 use crate::limits::Budget;
@@ -13,9 +16,12 @@ const BYTES_PER_NAME: usize = 128;
 
 /// The values are taken for `samples/count`.
 pub fn decode(text: &str) -> Result<Profiles> {
-    let (mut builder, mut samples, mut budget) = (DictionaryBuilder::default(), Samples::default(), Budget::for_message(text.as_bytes()));
+    let (mut builder, mut samples, mut budget) =
+        (DictionaryBuilder::default(), Samples::default(), Budget::for_message(text.as_bytes()));
     let (mut locations, mut stack) = (HashMap::default(), Vec::new());
-    let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r'))).map(|(number, line)| (number, line.trim_matches([' ', '\t', '\u{feff}'])));
+    let lines = (1..)
+        .zip(text.lines().flat_map(|line| line.split('\r')))
+        .map(|(number, line)| (number, line.trim_matches([' ', '\t', '\u{feff}'])));
     for (number, line) in lines.filter(|(_, line)| !line.is_empty()) {
         let (names, value) = line.rsplit_once([' ', '\t']).unwrap_or(("", line));
         let whole = value.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
@@ -23,7 +29,9 @@ pub fn decode(text: &str) -> Result<Profiles> {
             if line.starts_with('#') {
                 continue;
             }
-            return Err(DecodeError::Invalid(format!("line {number} does not end in a whole number, so it is cut short or these are not folded stacks")));
+            return Err(DecodeError::Invalid(format!(
+                "line {number} does not end in a whole number, so it is cut short or these are not folded stacks"
+            )));
         };
         stack.clear();
         for name in names.rsplit(';').map(str::trim).filter(|name| !name.is_empty()) {
@@ -33,7 +41,9 @@ pub fn decode(text: &str) -> Result<Profiles> {
                     budget.spend(BYTES_PER_NAME)?;
                     let function = Function { name: builder.string(name), ..Function::default() };
                     let lines = [Line { function: builder.function(function), ..Line::default() }];
-                    *locations.entry(name).or_insert(builder.location(Location { lines: &lines, ..Location::default() }))
+                    *locations
+                        .entry(name)
+                        .or_insert(builder.location(Location { lines: &lines, ..Location::default() }))
                 }
             });
         }
@@ -42,9 +52,16 @@ pub fn decode(text: &str) -> Result<Profiles> {
     if samples.is_empty() {
         return Err(DecodeError::Invalid("it holds no stacks".into()));
     }
-    let profile = Profile { sample_type: builder.value_type("samples", "count"), samples: samples.into(), ..Profile::default() };
+    let profile = Profile {
+        sample_type: builder.value_type("samples", "count"),
+        samples: samples.into(),
+        ..Profile::default()
+    };
     let scopes = vec![ScopeProfiles { profiles: vec![profile], ..ScopeProfiles::default() }];
-    Ok(Profiles { dictionary: builder.finish().into(), resources: vec![ResourceProfiles { scopes, ..ResourceProfiles::default() }] })
+    Ok(Profiles {
+        dictionary: builder.finish().into(),
+        resources: vec![ResourceProfiles { scopes, ..ResourceProfiles::default() }],
+    })
 }
 
 /// The format has one value, so only profiles of the first profile's type are written.

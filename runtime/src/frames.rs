@@ -72,6 +72,8 @@ pub struct Walked<'a> {
     /// Whether the process wrote the code at an address itself. Nothing if it has no such code.
     pub is_generated: Option<&'a dyn Fn(u64) -> bool>,
     pub jitdump: &'a dyn Fn() -> Option<CodeMapping>,
+    /// The most that a reader may remember.
+    pub cache_bytes: usize,
 }
 
 impl Walked<'_> {

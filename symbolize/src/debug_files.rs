@@ -11,7 +11,6 @@ use profcol_executable::{Contents, Elf, Executable, FileOffset, Handle, Source};
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 const MAX_LINK_BYTES: u64 = 8 << 10;
-const MAX_MINI_DEBUG_BYTES: u64 = 64 << 20;
 /// A file that is tied to its program by a checksum alone has to be read whole.
 const MAX_CHECKSUMMED_BYTES: u64 = 1 << 30;
 
@@ -140,9 +139,9 @@ impl DebugFiles {
 }
 
 /// The small file of symbols that Fedora and others keep compressed inside a stripped program.
-pub(crate) fn mini_debug_info(elf: &Elf) -> Option<Elf> {
+pub(crate) fn mini_debug_info(elf: &Elf, most_bytes: u64) -> Option<Elf> {
     let (packed, mut bytes) =
-        (elf.read_section(elf.section(".gnu_debugdata")?, MAX_MINI_DEBUG_BYTES).ok()?, Vec::new());
-    lzma_rust2::XzReader::new(&packed[..], false).take(MAX_MINI_DEBUG_BYTES).read_to_end(&mut bytes).ok()?;
+        (elf.read_section(elf.section(".gnu_debugdata")?, most_bytes).ok()?, Vec::new());
+    lzma_rust2::XzReader::new(&packed[..], false).take(most_bytes).read_to_end(&mut bytes).ok()?;
     Elf::parse(Contents::Memory(bytes)).ok()
 }

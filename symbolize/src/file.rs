@@ -14,6 +14,9 @@ use crate::paged::Budget;
 use crate::symbols::Symbols;
 use crate::{Frame, Frames, Function, Miss};
 
+const BYTES_PER_ADDRESS: usize = 80;
+const BYTES_PER_FUNCTION: usize = 240;
+
 /// What holds a program's names beside the program itself.
 pub(crate) struct Companions {
     pub debug: Option<Arc<Executable>>,
@@ -22,18 +25,23 @@ pub(crate) struct Companions {
 }
 
 impl Companions {
-    pub fn find(program: &Arc<Executable>, files: &DebugFiles) -> Self {
+    pub fn find(program: &Arc<Executable>, files: &DebugFiles, most_bytes: usize) -> Self {
         let has_dwarf = program.elf.section(".debug_info").is_some();
         let debug = if has_dwarf { None } else { files.for_program(program) };
         let supplement = files.supplement(debug.as_ref().unwrap_or(program), program);
-        Self { mini: debug.is_none().then(|| mini_debug_info(&program.elf)).flatten(), debug, supplement }
+        Self {
+            mini: debug.is_none().then(|| mini_debug_info(&program.elf, most_bytes as u64)).flatten(),
+            debug,
+            supplement,
+        }
     }
 }
 
 pub(crate) struct FileNames {
     companions: OnceCell<Companions>,
     /// Of the debug file, the small one inside, and the program.
-    symbols: [OnceCell<Symbols>; 3],
+    symbols: [Symbols; 3],
+    remembered_bytes: usize,
     dwarf: OnceCell<Option<Dwarf>>,
     budget: Rc<Budget>,
     /// Once memory has run out, parts of the DWARF stay unread until it is opened anew.
@@ -48,6 +56,7 @@ impl FileNames {
         Self {
             companions: OnceCell::new(),
             symbols: Default::default(),
+            remembered_bytes: 0,
             dwarf: OnceCell::new(),
             budget: budget.clone(),
             is_short_of_memory: false,
@@ -64,12 +73,14 @@ impl FileNames {
             .is_some_and(|it| it.debug.is_none() && !matches!(self.dwarf.get(), Some(Some(_))))
     }
 
-    pub fn remembered(&self) -> usize {
-        self.by_address.len()
+    /// All but its DWARF.
+    pub fn cache_bytes(&self) -> usize {
+        let mini = self.companions.get().and_then(|it| it.mini.as_ref()).map_or(0, |elf| elf.contents.size());
+        self.remembered_bytes + mini as usize + self.symbols.iter().map(Symbols::heap_bytes).sum::<usize>()
     }
 
-    pub fn forget_addresses(&mut self) {
-        (self.by_address, self.functions, self.provisional) = Default::default();
+    fn forget_addresses(&mut self) {
+        (self.by_address, self.functions, self.provisional, self.remembered_bytes) = Default::default();
     }
 
     pub fn forget_dwarf(&mut self) {
@@ -89,6 +100,9 @@ impl FileNames {
         if let Some(known) = self.by_address.get(&address) {
             return known.clone();
         }
+        if self.remembered_bytes > self.budget.cache_bytes / 2 {
+            self.forget_addresses();
+        }
         let of_go = |GoFrame { name, file, line, start_line }| RawFrame {
             name: Some(name),
             file,
@@ -101,6 +115,7 @@ impl FileNames {
             None => self.native_frames(executable, files, address),
         };
         let frames: Frames = raw.into_iter().filter_map(|frame| self.frame(frame)).collect();
+        self.remembered_bytes += BYTES_PER_ADDRESS + size_of_val(&*frames);
         let result = if frames.is_empty() { Err(Miss::NoSymbol) } else { Ok(frames) };
         self.by_address.insert(address, result.clone());
         result
@@ -112,9 +127,9 @@ impl FileNames {
         files: &DebugFiles,
         address: ElfAddress,
     ) -> Vec<RawFrame> {
-        let refusals = self.budget.refusals();
+        let (refusals, most_bytes) = (self.budget.refusals(), self.budget.cache_bytes / 4);
         let Companions { debug, supplement, mini } =
-            self.companions.get_or_init(|| Companions::find(executable, files));
+            self.companions.get_or_init(|| Companions::find(executable, files, most_bytes));
         let open = || Dwarf::open(debug.as_ref().unwrap_or(executable), supplement.as_ref(), &self.budget);
         let dwarf = self.dwarf.get_or_init(open).as_ref();
         let from_dwarf = dwarf.map(|dwarf| dwarf.frames(address)).unwrap_or_default();
@@ -126,16 +141,16 @@ impl FileNames {
 
         let mut tables = [debug.as_ref().map(|file| &file.elf), mini.as_ref(), Some(&executable.elf)]
             .into_iter()
-            .zip(&self.symbols);
-        let in_table = |(elf, symbols): (Option<&Elf>, &OnceCell<Symbols>)| {
-            elf.and_then(|elf| symbols.get_or_init(|| Symbols::read(elf)).name_at(elf, address))
-        };
+            .zip(&mut self.symbols);
+        let in_table =
+            |(elf, symbols): (Option<&Elf>, &mut Symbols)| symbols.name_at(elf?, address, most_bytes);
         combine(from_dwarf, is_doubtful, || tables.find_map(in_table))
     }
 
     fn frame(&mut self, RawFrame { name, file, line, column, start_line }: RawFrame) -> Option<Frame> {
         let function = self.functions.entry((name?, file)).or_insert_with_key(|(name, file)| {
             let readable = demangle(name).unwrap_or_else(|| name.clone());
+            self.remembered_bytes += BYTES_PER_FUNCTION + readable.len() + 2 * (name.len() + file.len());
             Rc::new(Function {
                 name: readable.into(),
                 system_name: (**name).into(),

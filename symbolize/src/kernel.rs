@@ -1,21 +1,34 @@
 //! Names from `/proc/kallsyms`.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::time::{Duration, Instant};
 
+use flate2::Compression;
+use flate2::bufread::DeflateDecoder;
+use flate2::write::DeflateEncoder;
 use foldhash::HashMap;
 use profcol_executable::{KERNEL_IMAGE_NAME, KernelLayout};
 
 const REREAD_INTERVAL: Duration = Duration::from_secs(60);
+const NAMES_PER_BLOCK: usize = 512;
 
-/// kallsyms gives no sizes, so a function ends where the next symbol begins.
+/// A module as kallsyms lists it.
 #[derive(Default)]
-struct Module {
+struct Listed {
     /// The offset of each function, and of its name.
     symbols: Vec<(u32, u32)>,
     /// Each name ends with a line break. An empty one marks the end of the code.
     names: String,
+}
+
+/// kallsyms gives no sizes, so a function ends where the next symbol begins.
+struct Module {
+    starts: Vec<u32>,
+    /// Their names, deflated. Plain, they would be a fifth of the agent's memory, and few are ever needed.
+    blocks: Vec<Box<[u8]>>,
+    /// By position in `starts`.
+    used: HashMap<usize, Box<str>>,
 }
 
 #[derive(Default)]
@@ -24,9 +37,38 @@ pub(crate) struct KernelSymbols {
     read_at: Option<Instant>,
 }
 
+impl Listed {
+    /// Of several names for one function, keeps the one with the fewest leading underscores.
+    fn pack(mut self) -> io::Result<Module> {
+        self.symbols.sort_unstable();
+        let name =
+            |(_, position): &(u32, u32)| self.names[*position as usize..].lines().next().unwrap_or_default();
+        let rank = |name: &&str| (name.is_empty(), name.len() - name.trim_start_matches('_').len());
+        let functions = || self.symbols.chunk_by(|a, b| a.0 == b.0);
+        let mut names =
+            functions().filter_map(|aliases| aliases.iter().rev().map(name).min_by_key(rank)).peekable();
+        let (mut blocks, mut encoder) = (Vec::new(), DeflateEncoder::new(Vec::new(), Compression::new(2)));
+        while names.peek().is_some() {
+            encoder
+                .write_all(names.by_ref().take(NAMES_PER_BLOCK).collect::<Vec<_>>().join("\n").as_bytes())?;
+            blocks.push(encoder.reset(Vec::new())?.into());
+        }
+        Ok(Module {
+            starts: functions().map(|aliases| aliases[0].0).collect(),
+            blocks,
+            used: HashMap::default(),
+        })
+    }
+}
+
 impl Module {
-    fn name(&self, position: u32) -> &str {
-        self.names[position as usize..].lines().next().unwrap_or_default()
+    fn name(&mut self, offset: u64) -> Option<&str> {
+        let position = self.starts.partition_point(|start| u64::from(*start) <= offset).checked_sub(1)?;
+        let unpack = || {
+            let names = io::read_to_string(DeflateDecoder::new(&*self.blocks[position / NAMES_PER_BLOCK]));
+            names.unwrap_or_default().split('\n').nth(position % NAMES_PER_BLOCK).unwrap_or_default().into()
+        };
+        Some(&**self.used.entry(position).or_insert_with(unpack)).filter(|name| !name.is_empty())
     }
 }
 
@@ -44,34 +86,26 @@ impl KernelSymbols {
 
     pub fn name(&mut self, module: &str, offset: u64) -> Option<&str> {
         self.load(module);
-        let module = self.modules.get(module)?;
-        let before =
-            &module.symbols[..module.symbols.partition_point(|(start, _)| u64::from(*start) <= offset)];
-        let start = before.last()?.0;
-        let aliases =
-            before.iter().rev().take_while(|(other, _)| *other == start).map(|(_, name)| module.name(*name));
-        let name =
-            aliases.min_by_key(|name| (name.is_empty(), name.len() - name.trim_start_matches('_').len()))?;
-        Some(name).filter(|name| !name.is_empty())
+        self.modules.get_mut(module)?.name(offset)
     }
 }
 
 fn parse(mut text: impl BufRead, layout: &KernelLayout) -> HashMap<String, Module> {
-    let mut modules: Vec<_> = layout.modules.iter().map(|_| Module::default()).collect();
+    let mut modules: Vec<_> = layout.modules.iter().map(|_| Listed::default()).collect();
     let mut line = String::new();
     while text.read_line(&mut line).is_ok_and(|len| len > 0) {
         add_symbol(&line, layout, &mut modules);
         line.clear();
     }
-    for module in &mut modules {
-        module.symbols.sort_unstable();
-        module.symbols.shrink_to_fit();
-        module.names.shrink_to_fit();
-    }
-    layout.modules.iter().map(|module| module.name.clone()).zip(modules).collect()
+    layout
+        .modules
+        .iter()
+        .zip(modules)
+        .filter_map(|(module, listed)| Some((module.name.clone(), listed.pack().ok()?)))
+        .collect()
 }
 
-fn add_symbol(line: &str, layout: &KernelLayout, modules: &mut [Module]) -> Option<()> {
+fn add_symbol(line: &str, layout: &KernelLayout, modules: &mut [Listed]) -> Option<()> {
     let mut fields = line.split_ascii_whitespace();
     let (address, kind, name) =
         (u64::from_str_radix(fields.next()?, 16).ok()?, fields.next()?, fields.next()?);

@@ -20,7 +20,6 @@ use crate::file::{Companions, FileNames};
 use crate::kernel::KernelSymbols;
 use crate::paged::Budget;
 
-const MAX_REMEMBERED_ADDRESSES: usize = 100_000;
 const MAX_BUILDS: usize = 1000;
 const RETRY_INTERVAL: Duration = Duration::from_secs(600);
 const IDLE: Duration = Duration::from_secs(300);
@@ -77,20 +76,22 @@ pub struct Symbolizer {
     budget: Rc<Budget>,
     dwarf_reset_at: Instant,
     refusals_at_reset: u64,
+    evictions: u64,
 }
 
 impl Symbolizer {
-    /// Past `dwarf_bytes` of debug information in memory, names come from symbols alone.
-    pub fn new(dwarf_bytes: usize, debug_files: DebugFiles) -> Self {
+    /// Two thirds of `memory_bytes` are for debug information. Past that, names come from symbols alone.
+    pub fn new(memory_bytes: usize, debug_files: DebugFiles) -> Self {
         Self {
             files: HashMap::default(),
             builds: HashMap::default(),
             debug_files,
             retried_at: Instant::now(),
             kernel: KernelSymbols::default(),
-            budget: Rc::new(Budget::new(dwarf_bytes)),
+            budget: Rc::new(Budget::new(memory_bytes)),
             dwarf_reset_at: Instant::now(),
             refusals_at_reset: 0,
+            evictions: 0,
         }
     }
 
@@ -102,6 +103,7 @@ impl Symbolizer {
         if !executable.is_unmodified() {
             return Err(Miss::FileChanged);
         }
+        self.make_room();
         let new = || (FileNames::new(&self.budget), Instant::now());
         let (names, last_used) = self.files.entry(executable.id).or_insert_with(new);
         *last_used = Instant::now();
@@ -119,6 +121,7 @@ impl Symbolizer {
         if !self.builds.contains_key(id) && (self.builds.len() >= MAX_BUILDS || id.len() > 128) {
             return Err(Miss::NoDebugFile);
         }
+        self.make_room();
         let files = &self.debug_files;
         let new = || (files.by_id(id), FileNames::new(&self.budget), Instant::now());
         let (file, names, last_used) = self.builds.entry(id.to_owned()).or_insert_with(new);
@@ -158,6 +161,26 @@ impl Symbolizer {
         self.budget.refusals()
     }
 
+    /// How many files' names had to be forgotten for lack of memory.
+    pub fn evictions(&self) -> u64 {
+        self.evictions
+    }
+
+    /// Forgets the files that were used longest ago, until the rest fit.
+    fn make_room(&mut self) {
+        while self.all_names().map(|names| names.cache_bytes()).sum::<usize>() > self.budget.cache_bytes {
+            let uses = self
+                .files
+                .values()
+                .map(|(_, used)| *used)
+                .chain(self.builds.values().map(|(.., used)| *used));
+            let oldest = uses.min();
+            self.files.retain(|_, (_, used)| Some(*used) != oldest);
+            self.builds.retain(|_, (.., used)| Some(*used) != oldest);
+            self.evictions += 1;
+        }
+    }
+
     fn all_names(&mut self) -> impl Iterator<Item = &mut FileNames> {
         self.files
             .values_mut()
@@ -174,9 +197,7 @@ impl Symbolizer {
         if self.retried_at.elapsed() > RETRY_INTERVAL {
             self.retry_missing();
         }
-        if self.all_names().map(|names| names.remembered()).sum::<usize>() > MAX_REMEMBERED_ADDRESSES {
-            self.all_names().for_each(FileNames::forget_addresses);
-        }
+        self.make_room();
         // The names found so far are remembered, so starting over gives the memory to those still missing.
         if self.budget.refusals() > self.refusals_at_reset
             && self.dwarf_reset_at.elapsed() > DWARF_RESET_INTERVAL
@@ -190,7 +211,7 @@ impl Symbolizer {
 /// Where a program's names come from, for people. It downloads nothing.
 pub fn describe_names(program: &Arc<Executable>) -> String {
     let Companions { debug, mini, .. } =
-        Companions::find(program, &DebugFiles { directories: Vec::new(), downloads: None });
+        Companions::find(program, &DebugFiles { directories: Vec::new(), downloads: None }, 8 << 20);
     let has = |name| program.elf.section(name).is_some();
     let sources = [
         (program.go.is_some(), "Go's .gopclntab"),

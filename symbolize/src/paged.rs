@@ -17,6 +17,9 @@ const MAX_STACK_BYTES: usize = 1 << 20;
 const MAX_STRING_BYTES: usize = 64 << 10;
 
 pub(crate) struct Budget {
+    /// For symbols and remembered names.
+    pub cache_bytes: usize,
+    /// For DWARF.
     left: Cell<usize>,
     refusals: Cell<u64>,
     /// Where the thread's stack was when this was made.
@@ -30,7 +33,12 @@ fn stack_position() -> usize {
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
-        Self { left: Cell::new(bytes), refusals: Cell::new(0), stack_top: stack_position() }
+        Self {
+            cache_bytes: bytes / 3,
+            left: Cell::new(bytes / 3 * 2),
+            refusals: Cell::new(0),
+            stack_top: stack_position(),
+        }
     }
 
     pub fn refusals(&self) -> u64 {

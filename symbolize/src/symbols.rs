@@ -1,6 +1,8 @@
 //! The functions in `.symtab` and `.dynsym`. Names stay in the file until one is asked for.
 
-use object::elf;
+use std::ops::Range;
+
+use object::{LittleEndian, elf};
 use profcol_executable::{Elf, ElfAddress, FileOffset};
 
 const MAX_NAME_BYTES: u64 = 16 << 10;
@@ -15,32 +17,72 @@ struct Symbol {
     rank: u8,
 }
 
-pub(crate) struct Symbols(Vec<Symbol>);
+/// All of a file's if they fit, or else as many as fit from some address on.
+#[derive(Default)]
+pub(crate) struct Symbols {
+    known_for: Range<u64>,
+    sorted: Vec<Symbol>,
+}
 
 impl Symbols {
-    pub fn read(elf: &Elf) -> Self {
+    /// Gives the address up to which the symbols are all there.
+    fn keep_lowest(symbols: &mut Vec<Symbol>, count: usize) -> u64 {
+        let end = symbols.select_nth_unstable_by_key(count, |symbol| symbol.start).1.start;
+        symbols.truncate(count);
+        end
+    }
+
+    fn read(elf: &Elf, address: u64, most_bytes: usize) -> Self {
+        let most = (most_bytes / size_of::<Symbol>()).max(4 * MAX_CANDIDATES);
+        let tables = elf.sections.iter().filter(|it| matches!(it.kind, elf::SHT_SYMTAB | elf::SHT_DYNSYM));
+        let count = tables
+            .map(|table| table.size as usize / size_of::<elf::Sym64<LittleEndian>>())
+            .fold(0, usize::saturating_add);
+        let mut known_for = if count < most { 0 } else { address }..u64::MAX;
         let all = [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().flat_map(|table| elf.symbols(table));
         // Assembly often states a size and no type.
         let code = all.filter(|it| {
             matches!((it.kind, it.size), (elf::STT_FUNC | elf::STT_GNU_IFUNC, _) | (elf::STT_NOTYPE, 1..))
         });
         // glibc exports `read` as a weak alias of `__read`, so weak ranks with global.
-        let mut symbols: Vec<_> = code
-            .map(|it| Symbol {
-                start: it.value,
-                name: it.name,
-                size: it.size.try_into().unwrap_or(0),
-                rank: it.is_local.into(),
-            })
-            .collect();
-        symbols.sort_unstable_by_key(|symbol| (symbol.start, symbol.name));
-        symbols.shrink_to_fit();
-        Self(symbols)
+        let mut sorted = Vec::with_capacity(count.min(most));
+        for it in code {
+            if it.value < known_for.end && it.value.saturating_add(it.size.max(1)) > known_for.start {
+                sorted.push(Symbol {
+                    start: it.value,
+                    name: it.name,
+                    size: it.size.try_into().unwrap_or(0),
+                    rank: it.is_local.into(),
+                });
+            }
+            if sorted.len() == most {
+                known_for.end = Self::keep_lowest(&mut sorted, most / 4 * 3);
+            }
+        }
+        sorted.sort_unstable_by_key(|symbol| (symbol.start, symbol.name));
+        sorted.shrink_to_fit();
+        // Symbols that all overlap would have each address read the table again.
+        known_for.end = if known_for.end <= address { u64::MAX } else { known_for.end };
+        Self { known_for, sorted }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of_val(&*self.sorted)
     }
 
     /// A symbol without a size names its own address only: what follows it may be a function that was stripped.
-    pub fn name_at(&self, elf: &Elf, ElfAddress(address): ElfAddress) -> Option<String> {
-        let before = self.0[..self.0.partition_point(|symbol| symbol.start <= address)].iter().rev();
+    pub fn name_at(
+        &mut self,
+        elf: &Elf,
+        ElfAddress(address): ElfAddress,
+        most_bytes: usize,
+    ) -> Option<String> {
+        if !self.known_for.contains(&address) {
+            self.sorted = Vec::new();
+            *self = Self::read(elf, address, most_bytes);
+        }
+        let before =
+            self.sorted[..self.sorted.partition_point(|symbol| symbol.start <= address)].iter().rev();
         let covers = |symbol: &&Symbol| address - symbol.start < u64::from(symbol.size.max(1));
         let mut covering = before.take(MAX_CANDIDATES).filter(covers).peekable();
         let start = covering.peek()?.start;
@@ -60,4 +102,23 @@ fn read_name(elf: &Elf, offset: FileOffset) -> Option<String> {
         let end = bytes.iter().position(|byte| matches!(byte, 0 | b'@')).filter(|end| *end > 0)?;
         Some(String::from_utf8_lossy(&bytes[..end]).into_owned())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use profcol_executable::Handle;
+
+    use super::*;
+
+    #[test]
+    fn a_table_that_does_not_fit_gives_the_same_names() {
+        let file = std::fs::File::open("/proc/self/exe").and_then(Handle::new).unwrap();
+        let elf = Elf::parse(file.into()).unwrap();
+        let text = elf.section(".text").unwrap();
+        let (mut whole, mut in_parts) = (Symbols::default(), Symbols::default());
+        for address in (text.address.0..text.address.0 + text.size).step_by(4099).map(ElfAddress) {
+            assert_eq!(in_parts.name_at(&elf, address, 20_000), whole.name_at(&elf, address, usize::MAX));
+        }
+        assert!(in_parts.heap_bytes() <= 20_000 && whole.heap_bytes() > 60_000);
+    }
 }

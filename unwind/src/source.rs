@@ -3,9 +3,6 @@ use object::elf::PT_GNU_EH_FRAME;
 use profcol_executable::{Elf, ElfAddress, Error, Executable, FileOffset};
 use sha2::{Digest, Sha256};
 
-/// Chromium, among the largest programs there are, has a tenth of this.
-const MAX_SECTION_BYTES: u64 = 256 << 20;
-
 /// What a file's table is made from.
 pub struct Source<'a> {
     pub(crate) executable: &'a Executable,
@@ -15,17 +12,18 @@ pub struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn read(executable: &'a Executable) -> Result<Self, Error> {
+    /// Reads at most `limit` bytes. Sections other than `.eh_frame` are left out if they do not fit.
+    pub fn read(executable: &'a Executable, limit: u64) -> Result<Self, Error> {
         let elf = &executable.elf;
         let place = match elf.section(".eh_frame") {
             Some(section) => Some((section.address, (section.offset, section.size))),
             None => address_from_header(elf).and_then(|address| Some((address, elf.locate(address)?))),
         };
         let (address, (offset, size)) = place.unwrap_or((ElfAddress(0), (FileOffset(0), 0)));
-        let eh_frame = (address, elf.contents.read(offset, size, MAX_SECTION_BYTES)?);
-        let read = |name| {
-            elf.section(name).and_then(|it| Some((it.address, elf.read_section(it, MAX_SECTION_BYTES).ok()?)))
-        };
+        let eh_frame = (address, elf.contents.read(offset, size, limit)?);
+        let left = (limit - size) / 2;
+        let read =
+            |name| elf.section(name).and_then(|it| Some((it.address, elf.read_section(it, left).ok()?)));
         // Go's own table has all that its `.debug_frame` does.
         let debug_frame =
             executable.go.is_none().then(|| read(".debug_frame")).flatten().map(|(_, bytes)| bytes);

@@ -17,7 +17,7 @@ const NAMES: [&str; 16] = [
 fn compile(bytes: Vec<u8>) -> (Vec<Page>, Target) {
     let file = Executable::read(Contents::Memory(bytes)).unwrap();
     let mut pages = Vec::new();
-    let table = Table::compile(&Source::read(&file).unwrap(), usize::MAX).unwrap();
+    let table = Table::compile(&Source::read(&file, u64::MAX).unwrap(), usize::MAX).unwrap();
     let root = table.store(&mut pages, &mut Vec::new()).unwrap();
     (pages, root)
 }
@@ -149,7 +149,7 @@ fn damaged_call_frame_information_still_gives_rising_rows() {
         }
         let damaged = Executable::read(Contents::Memory(bytes)).unwrap();
         let mut starts = Vec::new();
-        Source::read(&damaged).unwrap().for_each_row(|row| starts.push(row.start));
+        Source::read(&damaged, u64::MAX).unwrap().for_each_row(|row| starts.push(row.start));
         assert!(starts[0] == 0 && starts.is_sorted_by(|a, b| a < b), "round {round}");
     }
 }

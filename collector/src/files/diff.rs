@@ -19,9 +19,14 @@ pub fn diff(options: &Diff) -> Result<(), Failure> {
     let common: Vec<_> = known_after.iter().filter(|each| known_before.contains(each)).cloned().collect();
     let Some(first) = common.first() else {
         let measures = |path: &std::path::Path, known: &[String]| {
-            format!("{} has {}", path.display(), if known.is_empty() { "no samples".to_owned() } else { known.join(", ") })
+            format!(
+                "{} has {}",
+                path.display(),
+                if known.is_empty() { "no samples".to_owned() } else { known.join(", ") }
+            )
         };
-        let (before, after) = (measures(&options.before, &known_before), measures(&options.after, &known_after));
+        let (before, after) =
+            (measures(&options.before, &known_before), measures(&options.after, &known_after));
         return Err(format!("the files measure different things: {before}, and {after}").into());
     };
     let value_type = match &options.r#type {
@@ -33,7 +38,8 @@ pub fn diff(options: &Diff) -> Result<(), Failure> {
     if let Some(output) = output {
         let title = title(&[options.before.clone(), options.after.clone()], " → ");
         let comparison = Comparison { subject: &after, base: Some(&before), normalizes: options.normalize };
-        output.write_bytes(profcol_viewer::standalone_page(&title, comparison, Some(&value_type)).as_bytes())?;
+        output
+            .write_bytes(profcol_viewer::standalone_page(&title, comparison, Some(&value_type)).as_bytes())?;
     }
     Ok(())
 }
@@ -45,7 +51,12 @@ fn describe(tally: &Tally, value_type: &str, options: &Diff) -> String {
     let shown = |value: f64| amount(value, value_type);
     let signed = |value: f64| format!("{}{}", if value > 0.0 { "+" } else { "" }, shown(value));
 
-    let mut text = format!("{value_type}: {} before, {} after ({})", shown(before), shown(after), signed(after - before));
+    let mut text = format!(
+        "{value_type}: {} before, {} after ({})",
+        shown(before),
+        shown(after),
+        signed(after - before)
+    );
     if scale != 1.0 {
         let _ = write!(text, ". Below, the values before are scaled by {scale:.2}");
     }
@@ -56,10 +67,20 @@ fn describe(tally: &Tally, value_type: &str, options: &Diff) -> String {
     }
     let size = |function: &FunctionWeight<'_>| shift(function.own).abs();
     changed.sort_by(|a, b| size(b).total_cmp(&size(a)).then(a.name.cmp(b.name)));
-    let _ = write!(text, "\n\n{:>12} {:>12} {:>12} {:>13}  function\n", "self change", "before", "after", "total change");
+    let _ = write!(
+        text,
+        "\n\n{:>12} {:>12} {:>12} {:>13}  function\n",
+        "self change", "before", "after", "total change"
+    );
     for FunctionWeight { name, own, total, .. } in changed.into_iter().take(options.limit) {
         let (before, after) = (shown(own[1] as f64 * scale), shown(own[0] as f64));
-        let _ = writeln!(text, "{:>12} {before:>12} {after:>12} {:>13}  {}", signed(shift(own)), signed(shift(total)), fitted(name, NAME_WIDTH));
+        let _ = writeln!(
+            text,
+            "{:>12} {before:>12} {after:>12} {:>13}  {}",
+            signed(shift(own)),
+            signed(shift(total)),
+            fitted(name, NAME_WIDTH)
+        );
     }
     text
 }

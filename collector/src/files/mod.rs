@@ -35,7 +35,11 @@ fn read(path: &Path) -> Result<Vec<Profiles>, String> {
 
 /// A page is sent to other people, so it shows no directories.
 fn title(paths: &[PathBuf], separator: &str) -> String {
-    paths.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy()).collect::<Vec<_>>().join(separator)
+    paths
+        .iter()
+        .map(|path| path.file_name().unwrap_or_default().to_string_lossy())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 pub fn convert(options: &Convert) -> Result<(), Failure> {
@@ -67,7 +71,10 @@ pub async fn view(options: &View) -> Result<(), Failure> {
         }
         batches.extend(own);
     }
-    let (server, mut signals) = (profcol_viewer::server_over(batches, &title(&options.files, ", "), &options.endpoint), StopSignals::catch()?);
+    let (server, mut signals) = (
+        profcol_viewer::server_over(batches, &title(&options.files, ", "), &options.endpoint),
+        StopSignals::catch()?,
+    );
     server.start().await?;
     print(&format!("Open {} in a browser. Ctrl-C stops.\n", url_of(&options.endpoint)))?;
     signals.next().await;

@@ -28,11 +28,14 @@ fn page(profiles: &Profiles, title: &str) -> Vec<u8> {
 }
 
 fn folded(profiles: &Profiles, _: &str) -> Vec<u8> {
-    let mut types = profiles.iter().map(|(_, _, profile)| profiles.dictionary.kind_and_unit(profile.sample_type));
+    let mut types =
+        profiles.iter().map(|(_, _, profile)| profiles.dictionary.kind_and_unit(profile.sample_type));
     if let Some(first @ (kind, unit)) = types.next()
         && types.any(|other| other != first)
     {
-        say(&as_text(&format!("Folded stacks have one value, so only {kind}/{unit} is written. --type picks another.")));
+        say(&as_text(&format!(
+            "Folded stacks have one value, so only {kind}/{unit} is written. --type picks another."
+        )));
     }
     profcol_proto::folded::encode(profiles)
 }

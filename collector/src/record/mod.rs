@@ -13,6 +13,7 @@ use profcol_pipeline::Registry;
 use profcol_process::Task;
 use profcol_profiling_receiver::{
     CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, Follow, ProfilingFactory, SAMPLES_LOST, SAMPLES_TAKEN,
+    WAITS_LOST,
 };
 
 use self::child::{Child, Limits};
@@ -92,7 +93,8 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
         say(&format!("The recording ended early, at {} MiB of samples.", sink::MAX_BYTES >> 20));
     }
     let written = output.write(&profiles, &subject(&options, follow));
-    say(&summary::describe(&profiles, elapsed, telemetry.total(SAMPLES_LOST), options.off_cpu.is_some()));
+    let lost = telemetry.total(if options.off_cpu.is_some() { WAITS_LOST } else { SAMPLES_LOST });
+    say(&summary::describe(&profiles, elapsed, lost, options.off_cpu.is_some()));
     if options.cross_check {
         let [agreed, differed] =
             [CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED].map(|name| telemetry.total(name));

@@ -20,8 +20,8 @@ pub struct Recorder {
 impl Recorder {
     pub fn config(frequency: u32) -> Value {
         json!({
-            "receivers": {"profiling": {"samples_per_second": frequency, "reporter_interval": "1s", "kernel_memory_mib": 256}},
-            "processors": {"symbolize": {"dwarf_memory_mib": 1024, "timeout": "2m"}},
+            "receivers": {"profiling": {"samples_per_second": frequency, "reporter_interval": "1s", "memory_limit_mib": 1024}},
+            "processors": {"symbolize": {"memory_limit_mib": 1536, "timeout": "2m"}},
             "exporters": {"record": null},
             "service": {"pipelines": {"profiles": {"receivers": ["profiling"], "processors": ["symbolize"], "exporters": ["record"]}}},
         })

@@ -13,7 +13,8 @@ const FUNCTIONS_SHOWN: usize = 12;
 const NAME_WIDTH: usize = 100;
 
 pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64, of_waits: bool) -> String {
-    let (tally, value_type) = if of_waits { (Tally::without_kernel(), WAITS) } else { (Tally::default(), TICKS) };
+    let (tally, value_type) =
+        if of_waits { (Tally::without_kernel(), WAITS) } else { (Tally::default(), TICKS) };
     let tally = tally.with(Side::Subject, std::slice::from_ref(profiles), &Selection::all(value_type));
     let samples = tally.amounts[0].value;
     let amount =
@@ -39,7 +40,8 @@ pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64, of_waits: boo
     }
 
     let percent = |count: i64| 100.0 * count as f64 / samples as f64;
-    let (mut cut, mut functions): (Vec<_>, Vec<_>) = tally.functions().into_iter().partition(|it| it.reason().is_some());
+    let (mut cut, mut functions): (Vec<_>, Vec<_>) =
+        tally.functions().into_iter().partition(|it| it.reason().is_some());
     let complete = samples - cut.iter().map(|it| it.total[0]).sum::<i64>();
     // Rounded down, so that 100 means all.
     let _ = write!(text, ", {:.1}% with a complete stack", (percent(complete) * 10.0).floor() / 10.0);
@@ -48,7 +50,13 @@ pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64, of_waits: boo
     text += "\n\n   self   total  function";
     functions.sort_by_key(|it| (Reverse(it.own), it.name));
     for it in functions.iter().filter(|it| it.own[0] > 0).take(FUNCTIONS_SHOWN) {
-        let _ = write!(text, "\n{:>6.1}% {:>6.1}%  {}", percent(it.own[0]), percent(it.total[0]), fitted(it.name, NAME_WIDTH));
+        let _ = write!(
+            text,
+            "\n{:>6.1}% {:>6.1}%  {}",
+            percent(it.own[0]),
+            percent(it.total[0]),
+            fitted(it.name, NAME_WIDTH)
+        );
     }
     text + "\n"
 }

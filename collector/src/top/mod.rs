@@ -25,7 +25,10 @@ const PLAIN_WIDTH: usize = 160;
 
 pub async fn run(options: &Top, registry: Registry) -> Result<(), Failure> {
     let follow = options.pid.map(running_process).transpose()?.map_or(Follow::Everything, Follow::Process);
-    let (factory, mut signals) = (ProfilingFactory { follow, ring_bytes: Some(RING_BYTES), ..ProfilingFactory::default() }, StopSignals::catch()?);
+    let (factory, mut signals) = (
+        ProfilingFactory { follow, ring_bytes: Some(RING_BYTES), ..ProfilingFactory::default() },
+        StopSignals::catch()?,
+    );
     let mut config = Recorder::config(options.frequency);
     config["receivers"]["profiling"]["reporter_jitter"] = 0.into();
     let (recorder, started) = (Recorder::start(registry, factory, config).await?, Instant::now());
@@ -41,12 +44,19 @@ pub async fn run(options: &Top, registry: Registry) -> Result<(), Failure> {
     let elapsed = started.elapsed();
     let table = Table::new(&[recorder.finish().await], elapsed);
     let rows = table.rows.iter().take(PLAIN_ROWS).map(|row| table.line(row, PLAIN_WIDTH));
-    Ok(print(&[table.summary(), table::HEADER.to_owned()].into_iter().chain(rows).map(|line| line + "\n").collect::<String>())?)
+    Ok(print(
+        &[table.summary(), table::HEADER.to_owned()]
+            .into_iter()
+            .chain(rows)
+            .map(|line| line + "\n")
+            .collect::<String>(),
+    )?)
 }
 
 async fn watch(recorder: &Recorder, window: Duration, signals: &mut StopSignals) -> io::Result<()> {
     let (mut screen, mut keys) = (Screen::open()?, screen::events());
-    let (mut recent, mut ticks) = (VecDeque::<Profiles>::new(), tokio::time::interval(Duration::from_millis(250)));
+    let (mut recent, mut ticks) =
+        (VecDeque::<Profiles>::new(), tokio::time::interval(Duration::from_millis(250)));
     loop {
         tokio::select! {
             () = signals.next() => return Ok(()),
@@ -67,6 +77,9 @@ async fn watch(recorder: &Recorder, window: Duration, signals: &mut StopSignals)
 
 /// The time during which these were sampled.
 fn covered(batches: &[Profiles]) -> Option<std::ops::Range<u64>> {
-    let profiles = batches.iter().flat_map(Profiles::iter).map(|(_, _, it)| it.time_unix_nano..it.time_unix_nano + it.duration_nano);
+    let profiles = batches
+        .iter()
+        .flat_map(Profiles::iter)
+        .map(|(_, _, it)| it.time_unix_nano..it.time_unix_nano + it.duration_nano);
     profiles.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
 }

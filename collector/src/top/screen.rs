@@ -19,7 +19,9 @@ const HELP: &str = "↑↓ select   Enter one process or all   s self or total  
 /// Reading blocks, so it has a thread of its own.
 pub fn events() -> mpsc::Receiver<Event> {
     let (sender, receiver) = mpsc::channel(16);
-    std::thread::spawn(move || while crossterm::event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {});
+    std::thread::spawn(move || {
+        while crossterm::event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {}
+    });
     receiver
 }
 
@@ -51,11 +53,14 @@ impl Screen {
 
     /// With the position of the selected one.
     fn rows(&self) -> (Vec<&Row>, usize) {
-        let mut rows: Vec<_> = self.table.rows.iter().filter(|row| self.only_pid.is_none_or(|pid| pid == row.pid)).collect();
+        let mut rows: Vec<_> =
+            self.table.rows.iter().filter(|row| self.only_pid.is_none_or(|pid| pid == row.pid)).collect();
         if self.sorts_by_total {
             rows.sort_by_key(|row| Reverse(row.total));
         }
-        let position = rows.iter().position(|row| self.selected.as_ref().is_some_and(|(pid, name)| (*pid, name) == (row.pid, &row.name)));
+        let position = rows.iter().position(|row| {
+            self.selected.as_ref().is_some_and(|(pid, name)| (*pid, name) == (row.pid, &row.name))
+        });
         (rows, position.unwrap_or(0))
     }
 
@@ -80,7 +85,8 @@ impl Screen {
             KeyCode::Char(' ') => self.is_paused ^= true,
             KeyCode::Enter => {
                 self.select(0);
-                self.only_pid = self.selected.as_ref().map(|(pid, _)| *pid).filter(|_| self.only_pid.is_none());
+                self.only_pid =
+                    self.selected.as_ref().map(|(pid, _)| *pid).filter(|_| self.only_pid.is_none());
             }
             _ => {}
         }
@@ -88,13 +94,26 @@ impl Screen {
     }
 
     fn lines(&self, width: usize, height: usize) -> Vec<(Attribute, String)> {
-        let ((rows, position), room) = (self.rows(), height.saturating_sub(OTHER_LINES + CALLERS_SHOWN).max(1));
-        let mut status = if self.table.rows.is_empty() { "Waiting for a process to use the CPU".to_owned() } else { self.table.summary() };
+        let ((rows, position), room) =
+            (self.rows(), height.saturating_sub(OTHER_LINES + CALLERS_SHOWN).max(1));
+        let mut status = if self.table.rows.is_empty() {
+            "Waiting for a process to use the CPU".to_owned()
+        } else {
+            self.table.summary()
+        };
         status.extend(self.only_pid.map(|pid| format!("; process {pid} alone")));
-        status.extend(self.sorts_by_total.then_some("; by total").into_iter().chain(self.is_paused.then_some("; paused")));
+        status.extend(
+            self.sorts_by_total
+                .then_some("; by total")
+                .into_iter()
+                .chain(self.is_paused.then_some("; paused")),
+        );
         let mut lines = vec![(Attribute::Reset, status), (Attribute::Bold, HEADER.to_owned())];
         for (at, row) in rows.iter().enumerate().skip((position + 1).saturating_sub(room)).take(room) {
-            lines.push((if at == position { Attribute::Reverse } else { Attribute::Reset }, self.table.line(row, width)));
+            lines.push((
+                if at == position { Attribute::Reverse } else { Attribute::Reset },
+                self.table.line(row, width),
+            ));
         }
         lines.resize(2 + room, (Attribute::Reset, String::new()));
         if let Some(row) = rows.get(position) {
@@ -107,10 +126,17 @@ impl Screen {
     }
 
     pub fn draw(&self) -> io::Result<()> {
-        let (width, height) = terminal::size().ok().filter(|(width, height)| *width > 0 && *height > 0).unwrap_or((80, 24));
+        let (width, height) =
+            terminal::size().ok().filter(|(width, height)| *width > 0 && *height > 0).unwrap_or((80, 24));
         let mut out = Vec::new();
         for (at, (style, line)) in (0..).zip(self.lines(width.into(), height.into())) {
-            queue!(out, cursor::MoveTo(0, at), SetAttribute(style), Print(padded(&line, width.into())), SetAttribute(Attribute::Reset))?;
+            queue!(
+                out,
+                cursor::MoveTo(0, at),
+                SetAttribute(style),
+                Print(padded(&line, width.into())),
+                SetAttribute(Attribute::Reset)
+            )?;
         }
         io::stdout().write_all(&out).and_then(|()| io::stdout().flush())
     }
@@ -118,7 +144,8 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let _ = execute!(io::stdout(), cursor::Show, terminal::EnableLineWrap, terminal::LeaveAlternateScreen);
+        let _ =
+            execute!(io::stdout(), cursor::Show, terminal::EnableLineWrap, terminal::LeaveAlternateScreen);
         let _ = terminal::disable_raw_mode();
     }
 }

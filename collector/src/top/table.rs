@@ -36,20 +36,34 @@ impl Table {
         let mut by_process: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for batch in batches {
             for owner in &batch.resources {
-                let [pid, name] = [keys::PROCESS_PID, keys::EXECUTABLE_NAME].map(|key| owner.resource.attributes.get(key));
-                let process = (pid.and_then(|pid| pid.as_int()).unwrap_or(0), name.map_or("[kernel]".to_owned(), ToString::to_string));
-                by_process.entry(process).or_default().push(Profiles { dictionary: batch.dictionary.clone(), resources: vec![owner.clone()] });
+                let [pid, name] =
+                    [keys::PROCESS_PID, keys::EXECUTABLE_NAME].map(|key| owner.resource.attributes.get(key));
+                let process = (
+                    pid.and_then(|pid| pid.as_int()).unwrap_or(0),
+                    name.map_or("[kernel]".to_owned(), ToString::to_string),
+                );
+                by_process
+                    .entry(process)
+                    .or_default()
+                    .push(Profiles { dictionary: batch.dictionary.clone(), resources: vec![owner.clone()] });
             }
         }
         let mut table = Self { elapsed, ..Self::default() };
         for (process, ((pid, name), batches)) in by_process.into_iter().enumerate() {
             let tally = Tally::of(&batches, &Selection::all(CPU));
-            table.rows.extend(tally.functions().iter().enumerate().map(|(function, weight)| {
-                Row { pid, name: weight.name.to_owned(), own: weight.own[0], total: weight.total[0], process, function }
+            table.rows.extend(tally.functions().iter().enumerate().map(|(function, weight)| Row {
+                pid,
+                name: weight.name.to_owned(),
+                own: weight.own[0],
+                total: weight.total[0],
+                process,
+                function,
             }));
             table.processes.push((name, tally));
         }
-        table.rows.sort_by(|a, b| (Reverse((a.own, a.total)), a.pid, &a.name).cmp(&(Reverse((b.own, b.total)), b.pid, &b.name)));
+        table.rows.sort_by(|a, b| {
+            (Reverse((a.own, a.total)), a.pid, &a.name).cmp(&(Reverse((b.own, b.total)), b.pid, &b.name))
+        });
         table
     }
 
@@ -60,18 +74,34 @@ impl Table {
 
     pub fn summary(&self) -> String {
         let amounts = || self.processes.iter().map(|(_, tally)| tally.amounts[0]);
-        let (busy, samples): (i64, i64) = (amounts().map(|it| it.value).sum(), amounts().map(|it| it.samples).sum());
-        format!("{samples} samples in {:.1} s: {:.1}% CPU, where 100% is one core", self.elapsed.as_secs_f64(), self.percent(busy))
+        let (busy, samples): (i64, i64) =
+            (amounts().map(|it| it.value).sum(), amounts().map(|it| it.samples).sum());
+        format!(
+            "{samples} samples in {:.1} s: {:.1}% CPU, where 100% is one core",
+            self.elapsed.as_secs_f64(),
+            self.percent(busy)
+        )
     }
 
     pub fn line(&self, row: &Row, width: usize) -> String {
-        let (process, name) = (padded(&self.processes[row.process].0, PROCESS_WIDTH), fitted(&row.name, width.saturating_sub(BEFORE_FUNCTION)));
-        format!("{:>7}  {process} {:>6.1}% {:>6.1}%  {name}", row.pid, self.percent(row.own), self.percent(row.total))
+        let (process, name) = (
+            padded(&self.processes[row.process].0, PROCESS_WIDTH),
+            fitted(&row.name, width.saturating_sub(BEFORE_FUNCTION)),
+        );
+        format!(
+            "{:>7}  {process} {:>6.1}% {:>6.1}%  {name}",
+            row.pid,
+            self.percent(row.own),
+            self.percent(row.total)
+        )
     }
 
     /// Each with its share of the function's total.
     pub fn callers(&self, row: &Row) -> Vec<String> {
         let callers = self.processes[row.process].1.callers(row.function);
-        callers.iter().map(|(name, value)| format!("{:>6.1}%  {name}", 100.0 * *value as f64 / row.total as f64)).collect()
+        callers
+            .iter()
+            .map(|(name, value)| format!("{:>6.1}%  {name}", 100.0 * *value as f64 / row.total as f64))
+            .collect()
     }
 }

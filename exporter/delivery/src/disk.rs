@@ -120,6 +120,15 @@ impl Stored {
 pub(crate) fn load(path: &Path, signal: Signal) -> Result<Data, Unreadable> {
     let name = path.display();
     let bytes = fs::read(path).map_err(|error| Unreadable::Kept(format!("cannot read {name}: {error}")))?;
+    decode(&bytes, &name.to_string(), signal)
+}
+
+/// For fuzzing.
+pub fn is_queue_file(bytes: &[u8], signal: Signal) -> bool {
+    decode(bytes, "", signal).is_ok()
+}
+
+fn decode(bytes: &[u8], name: &str, signal: Signal) -> Result<Data, Unreadable> {
     let damaged = || Unreadable::Damaged(format!("{name} is torn or damaged"));
     let (header, request) = bytes.split_first_chunk::<HEADER_BYTES>().ok_or_else(damaged)?;
     if header.starts_with(MAGIC) && header[3] > VERSION {

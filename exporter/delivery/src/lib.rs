@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use complaints::Complaints;
-pub use disk::Storage;
+pub use disk::{Storage, is_queue_file};
 use exporter::Exporter;
 use futures_util::FutureExt;
 use profcol_pipeline::{

@@ -13,8 +13,8 @@ pub use page::standalone_page;
 use profcol_config::Joined;
 use profcol_model::Profiles;
 use profcol_pipeline::{
-    Batch, Component, ConsumeError, Consumer, Context, Data, ExporterFactory, Factory, Invalid, Meter, Signal,
-    StartError, Stop, async_trait, lock,
+    Batch, Component, ConsumeError, Consumer, Context, Data, ExporterFactory, Factory, Invalid, Meter,
+    Signal, StartError, Stop, async_trait, lock,
 };
 use profcol_transport::server::{HttpSettings, Placement, Server, http_server};
 pub use report::Comparison;
@@ -46,7 +46,11 @@ impl Factory for ViewerFactory {
 }
 
 impl ExporterFactory for ViewerFactory {
-    fn create(&self, Joined(settings, keys): &Self::Config, context: &mut Context<'_>) -> Result<Arc<dyn Consumer>, Invalid> {
+    fn create(
+        &self,
+        Joined(settings, keys): &Self::Config,
+        context: &mut Context<'_>,
+    ) -> Result<Arc<dyn Consumer>, Invalid> {
         Invalid::unless(!keys.window.is_zero(), "window", "must be above 0")?;
         Invalid::unless(keys.max_memory_mib > 0, "max_memory_mib", "must be above 0")?;
         let window: Arc<SharedWindow> = context.shared(context.id().as_str());
@@ -54,7 +58,12 @@ impl ExporterFactory for ViewerFactory {
         let endpoint = settings.1.endpoint.as_deref().unwrap_or(DEFAULT_ENDPOINT);
         let routes = Routes::new(window.clone(), endpoint, None);
         let viewer = Viewer {
-            server: http_server(settings, Placement { section: "", default_endpoint: DEFAULT_ENDPOINT }, routes, context)?,
+            server: http_server(
+                settings,
+                Placement { section: "", default_endpoint: DEFAULT_ENDPOINT },
+                routes,
+                context,
+            )?,
             window,
             bounds,
             evicted: context.counter("profcol_viewer_samples_evicted", &[]),
@@ -96,10 +105,15 @@ impl Component for Viewer {
 impl Consumer for Viewer {
     async fn consume(&self, batch: Batch) -> Result<(), ConsumeError> {
         let Data::Profiles(profiles) = batch.data else { return Ok(()) };
-        let kept = window::exact_copy(&profiles);
-        let mut window = lock(&self.window);
-        self.evicted.add(window.add(kept, Instant::now()).map_err(ConsumeError::permanent)?);
-        self.bytes.set(window.bytes() as u64);
+        let window = self.window.clone();
+        let add = move || {
+            let mut window = lock(&window);
+            window.add(&profiles, Instant::now()).map(|evicted| (evicted, window.bytes()))
+        };
+        let added = tokio::task::spawn_blocking(add).await.unwrap_or_else(|error| Err(error.to_string()));
+        let (evicted, bytes) = added.map_err(ConsumeError::permanent)?;
+        self.evicted.add(evicted);
+        self.bytes.set(bytes as u64);
         Ok(())
     }
 }

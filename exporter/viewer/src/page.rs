@@ -24,14 +24,19 @@ const MODULES: [&str; 6] = [
 /// The modules as one script, which needs no bundler because no name is declared twice.
 static SCRIPT: LazyLock<String> = LazyLock::new(|| {
     let lines = MODULES.iter().flat_map(|module| module.split_inclusive('\n'));
-    lines.filter(|line| !line.starts_with("import ")).map(|line| line.strip_prefix("export ").unwrap_or(line)).collect()
+    lines
+        .filter(|line| !line.starts_with("import "))
+        .map(|line| line.strip_prefix("export ").unwrap_or(line))
+        .collect()
 });
 
 /// `reports` is a JSON array, or `null` where the page asks its server.
 pub fn render(title: &str, is_live: bool, reports: &str) -> String {
     let hash = base64::engine::general_purpose::STANDARD.encode(Sha256::digest(SCRIPT.as_bytes()));
     // In JSON a `<` can only be inside a string, where its escape means the same and ends no element.
-    let data = format!(r#"{{"title":{},"isLive":{is_live},"reports":{reports}}}"#, serde_json::Value::from(title)).replace('<', "\\u003c");
+    let data =
+        format!(r#"{{"title":{},"isLive":{is_live},"reports":{reports}}}"#, serde_json::Value::from(title))
+            .replace('<', "\\u003c");
     include_str!("../page/index.html")
         .replacen("SCRIPT_HASH", &hash, 1)
         .replacen("/* STYLE */", include_str!("../page/style.css"), 1)
@@ -44,7 +49,8 @@ pub fn standalone_page(title: &str, comparison: Comparison<'_>, first_type: Opti
     let Comparison { subject, base, normalizes } = comparison;
     let first = first_type.map_or_else(|| default_type(subject), str::to_owned);
     let base_types = base.map(types);
-    let is_other = |each: &String| *each != first && base_types.as_ref().is_none_or(|known| known.contains(each));
+    let is_other =
+        |each: &String| *each != first && base_types.as_ref().is_none_or(|known| known.contains(each));
     let others = types(subject).into_iter().filter(is_other);
     let reports = std::iter::once(first.clone()).chain(others).take(MAX_STANDALONE_TYPES).map(|value_type| {
         let all = Selection::all(&value_type);

@@ -21,7 +21,8 @@ impl Question {
     }
 
     pub fn parse(query: &str, batches: &[Profiles]) -> Result<Self, String> {
-        let parameters: Vec<_> = form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.is_empty()).collect();
+        let parameters: Vec<_> =
+            form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.is_empty()).collect();
         if parameters.len() > MAX_PARAMETERS {
             return Err(format!("give at most {MAX_PARAMETERS} parameters"));
         }
@@ -29,12 +30,16 @@ impl Question {
         let known = types(batches);
         let value_type = match get("type") {
             Some(wanted) => full_type(wanted, &known)?,
-            None if get("trace").is_some() && known.iter().any(|each| each == RAN_AND_WAITED) => RAN_AND_WAITED.to_owned(),
+            None if get("trace").is_some() && known.iter().any(|each| each == RAN_AND_WAITED) => {
+                RAN_AND_WAITED.to_owned()
+            }
             None => default_type(batches),
         };
         let select = |prefix: &str| {
             let mut selection = Selection::all(&value_type);
-            for (key, value) in parameters.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value))) {
+            for (key, value) in
+                parameters.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)))
+            {
                 match key {
                     "from" => selection.range.start = nanoseconds(key, value, 1_000_000)?,
                     "to" => selection.range.end = nanoseconds(key, value, 1_000_000)?,
@@ -67,12 +72,15 @@ fn full_type(wanted: &str, known: &[String]) -> Result<String, String> {
 }
 
 fn nanoseconds(key: &str, text: &str, unit: u64) -> Result<u64, String> {
-    text.parse::<u64>().map(|number| number.saturating_mul(unit)).map_err(|_| format!("`{key}` must be a whole number"))
+    text.parse::<u64>()
+        .map(|number| number.saturating_mul(unit))
+        .map_err(|_| format!("`{key}` must be a whole number"))
 }
 
 /// Takes what people copy: either case, 64 bits, a UUID or a whole `traceparent`.
 fn trace_id(text: &str) -> Result<String, String> {
-    let text = text.trim_matches(|character: char| character.is_whitespace() || character == '"').to_lowercase();
+    let text =
+        text.trim_matches(|character: char| character.is_whitespace() || character == '"').to_lowercase();
     let digits = text.split('-').find(|part| part.len() == 32).map_or(text.replace('-', ""), str::to_owned);
     let digits = digits.trim_start_matches("0x");
     if (15..=32).contains(&digits.len()) && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
@@ -89,7 +97,12 @@ mod tests {
     #[test]
     fn a_trace_id_is_read_as_people_copy_it() {
         let id = "0af7651916cd43dd8448eb211c80319c";
-        for text in [" 0AF7651916CD43DD8448EB211C80319C\n", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01", "0af76519-16cd-43dd-8448-eb211c80319c", &id[1..]] {
+        for text in [
+            " 0AF7651916CD43DD8448EB211C80319C\n",
+            "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01",
+            "0af76519-16cd-43dd-8448-eb211c80319c",
+            &id[1..],
+        ] {
             assert_eq!(trace_id(text).as_deref(), Ok(id));
         }
         assert!(trace_id("checkout").is_err());

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use profcol_analysis::{
-    Breakdown, Condition, FunctionWeight, SERVICE, Selection, Side, TRACE_ID, Tally, Timeline, Tree, attribute_keys, extent, types,
+    Breakdown, Condition, FunctionWeight, SERVICE, Selection, Side, TRACE_ID, Tally, Timeline, Tree,
+    attribute_keys, extent, types,
 };
 use profcol_model::{Profiles, keys::SPAN_NAME};
 use serde::Serialize;
@@ -78,26 +79,40 @@ impl<T: Copy + Eq + std::hash::Hash> Numbering<T> {
     }
 }
 
-pub fn to_json(batches: &[Profiles], base_batches: &[Profiles], question: &Question, has_both_flames: bool) -> String {
+pub fn to_json(
+    batches: &[Profiles],
+    base_batches: &[Profiles],
+    question: &Question,
+    has_both_flames: bool,
+) -> String {
     let mut tally = Tally::of(batches, &question.subject);
     if let Some(base) = &question.base {
         tally = tally.with(Side::Base, base_batches, base);
     }
     let (weights, mut listed, mut files) = (tally.functions(), Numbering::default(), Numbering::default());
     let flames = [false, true].map(|is_inverted| {
-        let tree = (has_both_flames || is_inverted == question.is_inverted).then(|| Tree::new(&tally, is_inverted, MAX_NODES))?;
+        let tree = (has_both_flames || is_inverted == question.is_inverted)
+            .then(|| Tree::new(&tally, is_inverted, MAX_NODES))?;
         let nodes = tree.nodes.iter().skip(1).flat_map(|node| {
-            let [parent, function, file] = [node.parent, listed.of(node.function), files.of(node.file)].map(|it| it as i64);
+            let [parent, function, file] =
+                [node.parent, listed.of(node.function), files.of(node.file)].map(|it| it as i64);
             [parent, function, file, node.line, node.own[0], node.total[0], node.total[1]]
         });
         Some(Flame { nodes: nodes.collect(), is_pruned: tree.is_pruned })
     });
     let mut order: Vec<_> = (0..weights.len()).collect();
     for values in [|it: &FunctionWeight<'_>| it.own, |it: &FunctionWeight<'_>| it.total] {
-        order.sort_unstable_by_key(|at| Reverse(values(&weights[*at]).map(i64::unsigned_abs).into_iter().max()));
+        order.sort_unstable_by_key(|at| {
+            Reverse(values(&weights[*at]).map(i64::unsigned_abs).into_iter().max())
+        });
         order.iter().take(MAX_LISTED_FUNCTIONS).for_each(|at| _ = listed.of(*at));
     }
-    let functions = listed.1.iter().map(|at| weights[*at]).map(|it| (it.name, it.kind, files.of(it.file), it.own, it.total)).collect();
+    let functions = listed
+        .1
+        .iter()
+        .map(|at| weights[*at])
+        .map(|it| (it.name, it.kind, files.of(it.file), it.own, it.total))
+        .collect();
 
     let (keys, totals) = (attribute_keys(batches), tally.amounts.map(|amount| amount.value));
     let break_down = |key: &str| {
@@ -115,11 +130,19 @@ pub fn to_json(batches: &[Profiles], base_batches: &[Profiles], question: &Quest
         functions,
         files: files.1,
         flames,
-        incomplete: order.iter().map(|at| &weights[*at]).filter_map(|it| Some((it.reason()?, it.total[0]))).collect(),
+        incomplete: order
+            .iter()
+            .map(|at| &weights[*at])
+            .filter_map(|it| Some((it.reason()?, it.total[0])))
+            .collect(),
         spans: break_down(SPAN_NAME),
         breakdown_key,
         breakdown: break_down(breakdown_key),
-        timeline: timeline.map(|it| Times { start: it.start / 1_000_000, step: it.step / 1_000_000, series: it.series }),
+        timeline: timeline.map(|it| Times {
+            start: it.start / 1_000_000,
+            step: it.step / 1_000_000,
+            series: it.series,
+        }),
         notice: (totals[0] == 0).then(|| why_none(batches, question, keys.contains(TRACE_ID))),
         keys,
     };
@@ -129,14 +152,20 @@ pub fn to_json(batches: &[Profiles], base_batches: &[Profiles], question: &Quest
 /// Ranges of different lengths are compared as rates.
 fn scale(batches: &[Profiles], question: &Question, base: &Selection, totals: [i64; 2]) -> f64 {
     let times = extent(batches).unwrap_or_default();
-    let length = |it: &Selection| it.range.end.min(times.end).saturating_sub(it.range.start.max(times.start)) as f64;
-    let [ours, theirs] = if question.normalizes { totals.map(|total| total as f64) } else { [&question.subject, base].map(length) };
+    let length =
+        |it: &Selection| it.range.end.min(times.end).saturating_sub(it.range.start.max(times.start)) as f64;
+    let [ours, theirs] = if question.normalizes {
+        totals.map(|total| total as f64)
+    } else {
+        [&question.subject, base].map(length)
+    };
     if ours > 0.0 && theirs > 0.0 { ours / theirs } else { 1.0 }
 }
 
 fn why_none(batches: &[Profiles], question: &Question, has_links: bool) -> String {
     let Some(times) = extent(batches) else {
-        return "There are no samples yet. They arrive every few seconds, from processes that use the CPU.".to_owned();
+        return "There are no samples yet. They arrive every few seconds, from processes that use the CPU."
+            .to_owned();
     };
     let Some(trace) = &question.trace else { return "No sample matches these filters.".to_owned() };
     let in_trace = types(batches).into_iter().any(|value_type| {
@@ -144,12 +173,14 @@ fn why_none(batches: &[Profiles], question: &Question, has_links: bool) -> Strin
         Selection { conditions, ..Selection::all(&value_type) }.amount(batches).samples > 0
     });
     if in_trace {
-        return "This trace has samples, but the type, the time range or another filter leaves them out.".to_owned();
+        return "This trace has samples, but the type, the time range or another filter leaves them out."
+            .to_owned();
     }
     if !has_links {
         return "No sample here is linked to any trace. An application has to publish its active span: `profcol explain PID` says whether it does.".to_owned();
     }
-    let period = batches.iter().flat_map(Profiles::iter).map(|(_, _, profile)| profile.period).max().unwrap_or(0);
+    let period =
+        batches.iter().flat_map(Profiles::iter).map(|(_, _, profile)| profile.period).max().unwrap_or(0);
     format!(
         "Other traces have samples, and this one has none. It used less than the {} ms of CPU between two samples, \
          ran elsewhere or before the last {} s, or its samples are still on their way.",

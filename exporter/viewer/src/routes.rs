@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use http::request::Parts;
-use profcol_transport::grpc::Status;
 use http::uri::Authority;
 use http::{HeaderValue, Method, StatusCode, header};
 use profcol_model::Profiles;
 use profcol_pipeline::{async_trait, lock};
+use profcol_transport::grpc::Status;
 use profcol_transport::server::{HttpHandler, HttpRequest, Response, respond, text};
 use tokio::sync::Semaphore;
 
@@ -33,7 +33,9 @@ pub struct Routes {
 fn is_loopback(host_and_port: &str) -> bool {
     host_and_port.parse::<Authority>().is_ok_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']).to_lowercase();
-        host == "localhost" || host.ends_with(".localhost") || host.parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
+        host == "localhost"
+            || host.ends_with(".localhost")
+            || host.parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
     })
 }
 
@@ -45,7 +47,12 @@ fn download(content_type: &'static str, disposition: &'static str, body: Vec<u8>
 
 impl Routes {
     pub fn new(window: Arc<SharedWindow>, endpoint: &str, title: Option<&str>) -> Self {
-        Self { window, is_local: is_loopback(endpoint), title: title.map(Arc::from), turn: Arc::new(Semaphore::new(1)) }
+        Self {
+            window,
+            is_local: is_loopback(endpoint),
+            title: title.map(Arc::from),
+            turn: Arc::new(Semaphore::new(1)),
+        }
     }
 
     async fn route(&self, path: &str, query: String) -> Response {
@@ -53,10 +60,18 @@ impl Routes {
         let route: Route = match path {
             "/" => return respond(StatusCode::OK, HTML, page::render(&title, self.title.is_none(), "null")),
             "/api/report" => |_, batches, question| {
-                respond(StatusCode::OK, "application/json", report::to_json(batches, batches, question, false))
+                respond(
+                    StatusCode::OK,
+                    "application/json",
+                    report::to_json(batches, batches, question, false),
+                )
             },
             "/profile.html" => |title, batches, question| {
-                download(HTML, "attachment; filename=profile.html", page::of_selection(title, batches, question).into())
+                download(
+                    HTML,
+                    "attachment; filename=profile.html",
+                    page::of_selection(title, batches, question).into(),
+                )
             },
             "/debug/pprof/profile" => |_, batches, question| {
                 let pprof = profcol_proto::pprof::encode(&question.subject.extract(batches));
@@ -82,16 +97,22 @@ impl HttpHandler for Routes {
     /// The header makes a browser ask for a password.
     fn unauthorized(&self, _: &Parts, status: Status) -> Response {
         let mut response = text(StatusCode::UNAUTHORIZED, status.message);
-        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"profcol\""));
+        response
+            .headers_mut()
+            .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"profcol\""));
         response
     }
 
     async fn handle(&self, request: &mut HttpRequest) -> Response {
         let (uri, headers) = (&request.head.uri, &request.head.headers);
-        let host = uri.authority().map(Authority::as_str).or_else(|| headers.get(header::HOST)?.to_str().ok());
+        let host =
+            uri.authority().map(Authority::as_str).or_else(|| headers.get(header::HOST)?.to_str().ok());
         // Any site can point its own name at 127.0.0.1, and a browser would then let it read the answers.
         if self.is_local && !host.is_some_and(is_loopback) {
-            return text(StatusCode::FORBIDDEN, "this viewer listens on localhost, and answers only to that name");
+            return text(
+                StatusCode::FORBIDDEN,
+                "this viewer listens on localhost, and answers only to that name",
+            );
         }
         if ![Method::GET, Method::HEAD].contains(&request.head.method) {
             return text(StatusCode::METHOD_NOT_ALLOWED, "use GET");

@@ -13,9 +13,10 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn pprof_keeps_every_stack_value_and_label_through_otlp(case: &Case) {
-    case.write("in.otlp", synthetic::request(100));
+    case.write("in.otlp", prost::Message::encode_to_vec(&synthetic::request(100)));
     case.shell("profcol convert in.otlp -o labelled.pb.gz");
-    let shared = ["sample.cpu", "large.cpu"].map(|name| tools::shared_file(&format!("testdata/pprof/{name}")));
+    let shared =
+        ["sample.cpu", "large.cpu"].map(|name| tools::shared_file(&format!("testdata/pprof/{name}")));
     for file in shared.into_iter().chain([case.path("labelled.pb.gz")]) {
         case.shell(&format!(
             "profcol convert '{}' -o a.otlp; profcol convert a.otlp -o b.json; profcol convert b.json -o back.pb.gz",
@@ -24,7 +25,10 @@ fn pprof_keeps_every_stack_value_and_label_through_otlp(case: &Case) {
         for index in [0, 1] {
             // Merging a profile with nothing joins its equal samples.
             let [before, after] = [file.clone(), case.path("back.pb.gz")].map(|file| {
-                let traces = case.shell(&format!("go tool pprof -traces -addresses -sample_index={index} '{0}' '{0}'", file.display()));
+                let traces = case.shell(&format!(
+                    "go tool pprof -traces -addresses -sample_index={index} '{0}' '{0}'",
+                    file.display()
+                ));
                 let mut traces: Vec<_> = traces.split("-----------+").map(str::to_owned).collect();
                 traces.sort_unstable();
                 traces
@@ -59,18 +63,23 @@ fn different_units_are_never_added(case: &Case) {
         profcol convert '{file}' --type cpu -o cpu.otlp; profcol convert in.folded '{file}' --type cpu -o cpu.folded
         fails profcol diff in.folded cpu.otlp"
     ));
-    assert!(output.contains("only samples/count is written") && output.contains("measure different things"), "{output}");
+    assert!(
+        output.contains("only samples/count is written") && output.contains("measure different things"),
+        "{output}"
+    );
     assert!(case.read("all.folded").contains("mine 7\n") && !case.read("all.folded").contains("0000000\n"));
     assert!(!case.read("cpu.folded").contains("mine"));
 }
 
 fn a_bad_file_is_named_and_leaves_no_output(case: &Case) {
-    case.write("good.otlp", synthetic::request(100));
+    case.write("good.otlp", prost::Message::encode_to_vec(&synthetic::request(100)));
     let output = case.shell(
         "exec 2>&1; head -c 300 good.otlp >cut.otlp; echo hello >letter; echo kept >out.folded
         for bad in cut.otlp letter missing .; do fails profcol convert good.otlp $bad -o out.folded; done; ls -A",
     );
-    for message in ["cut.otlp: it is cut short", "letter: line 1", "missing: No such file", ".: Is a directory"] {
+    for message in
+        ["cut.otlp: it is cut short", "letter: line 1", "missing: No such file", ".: Is a directory"]
+    {
         assert!(output.contains(&format!("Error: cannot read {message}")), "{output}");
     }
     assert!(case.read("out.folded") == "kept\n" && !output.contains(".profcol"));
@@ -81,7 +90,11 @@ fn diff_lists_the_largest_change_first(case: &Case) {
     case.write("new", "\u{feff}main;same 10\r\n\r\nmain;grown 20\r\n");
     let rows = |flags: &str| {
         let output = case.shell(&format!("profcol diff old new {flags}"));
-        output.lines().skip(3).map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
+        output
+            .lines()
+            .skip(3)
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect::<Vec<_>>()
     };
     assert_eq!(rows(""), ["+18 2 20 +18 grown", "-3 3 0 -3 gone"]);
     assert_eq!(rows("--normalize -n 2"), ["+16 4 20 +16 grown", "-10 20 10 -10 same"]);

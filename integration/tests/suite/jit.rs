@@ -46,36 +46,48 @@ fn node_with_a_perf_map_in_a_container(case: &Case) {
     tools::program("node");
     let recording = once_warm(record(case, &format!("{NODE} --perf-basic-prof $FIXTURES/jit/hot.js")));
     recording.assert_share(0.95, |sample| has_in_order(sample, &THROUGH_NODE));
-    let hot = recording.samples.iter().flat_map(|sample| &sample.frames).find(|frame| frame.name == "hot").unwrap();
+    let hot =
+        recording.samples.iter().flat_map(|sample| &sample.frames).find(|frame| frame.name == "hot").unwrap();
     assert!(hot.kind() == "v8js" && hot.file.ends_with("jit/hot.js"), "{hot:?}");
 }
 
 fn node_with_a_jitdump_has_lines(case: &Case) {
     tools::program("node");
-    once_warm(record(case, &format!("cd /tmp; {NODE} --perf-prof $FIXTURES/jit/hot.js"))).assert_share(0.95, |sample| {
-        has_in_order(sample, &THROUGH_NODE) && sample.frames.iter().any(|frame| frame.name == "hot" && frame.line == 4)
-    });
+    once_warm(record(case, &format!("cd /tmp; {NODE} --perf-prof $FIXTURES/jit/hot.js"))).assert_share(
+        0.95,
+        |sample| {
+            has_in_order(sample, &THROUGH_NODE)
+                && sample.frames.iter().any(|frame| frame.name == "hot" && frame.line == 4)
+        },
+    );
 }
 
 fn erlang(case: &Case) {
     tools::program("erlc");
     case.shell(r#"erlc "$FIXTURES/jit/hot.erl""#);
-    let recording = record(case, "cp hot.beam /tmp; cd /tmp; erl +JPperf true +sbwt none +sbwtdcpu none +sbwtdio none -noshell -s hot main");
+    let recording = record(
+        case,
+        "cp hot.beam /tmp; cd /tmp; erl +JPperf true +sbwt none +sbwtdcpu none +sbwtdio none -noshell -s hot main",
+    );
     once_warm(recording).assert_share(0.95, |sample| {
         let mut frames = sample.frames.iter().filter(|frame| frame.kind() == "beam");
-        ["hot:main/0", "hot:outer/1", "hot:middle/0", "hot:hot/2"].iter().all(|name| frames.any(|frame| frame.name == *name))
+        ["hot:main/0", "hot:outer/1", "hot:middle/0", "hot:hot/2"]
+            .iter()
+            .all(|name| frames.any(|frame| frame.name == *name))
     });
 }
 
 fn start_java(case: &Case, flags: &str) -> String {
     tools::program("jcmd");
     case.shell(r#"javac -d . "$FIXTURES/jit/Hot.java""#);
-    format!("{OWN_TMP}; cp Hot.class /tmp; (cd /tmp; exec java {flags} -XX:-Inline Hot) >ready & await grep -q warm ready")
+    format!(
+"unshare -m sh -c '{OWN_TMP}; cd /tmp; cat >Hot.class; exec java {flags} -XX:-Inline Hot' <Hot.class >ready &
+await grep -q warm ready")
 }
 
 fn the_jvm(case: &Case) {
     let start = start_java(case, "-XX:+PreserveFramePointer");
-    case.sandbox(&format!("{start}; (cd /; jcmd $! Compiler.perfmap); profcol record --pid $! --duration 1s -o out.otlp"));
+    case.sandbox(&format!("{start}; nsenter -m -t $! jcmd $! Compiler.perfmap; profcol record --pid $! --duration 1s -o out.otlp"));
     case.recording("out.otlp").assert_share(0.95, |sample| {
         has_in_order(sample, &["JavaMain", "Hot.outer", "Hot.middle", "Hot.hot"])
     });
@@ -84,9 +96,9 @@ fn the_jvm(case: &Case) {
 fn explain_gives_the_missing_flags(case: &Case) {
     let start = start_java(case, "");
     let output = case.sandbox(&format!(
-        "{start}; profcol explain $! --duration 500ms; kill $!; cd /
-        node -e 'console.log(1); for (;;);' >/tmp/node & await test -s /tmp/node; profcol explain $! --duration 500ms; kill $!
-        erl -noshell -eval 'io:format(\"1\"), (fun L() -> L() end)()' >/tmp/erl & await test -s /tmp/erl; profcol explain $! --duration 500ms"
+        "{start}; profcol explain $! --duration 500ms; kill $!
+        node -e 'console.log(1); for (;;);' >node.out & await test -s node.out; profcol explain $! --duration 500ms; kill $!
+        erl -noshell -eval 'io:format(\"1\"), (fun L() -> L() end)()' >erl.out & await test -s erl.out; profcol explain $! --duration 500ms"
     ));
     for flag in ["-XX:+PreserveFramePointer", "Compiler.perfmap", "--perf-basic-prof", "+JPperf true"] {
         assert!(output.contains(flag), "{flag} in {output}");
@@ -95,19 +107,24 @@ fn explain_gives_the_missing_flags(case: &Case) {
 
 fn generate(case: &Case, kind: &str) -> Recording {
     case.shell(r#"cc -O2 -fno-omit-frame-pointer -o generate "$FIXTURES/jit/generate.c""#);
-    record(case, &format!("./generate {kind}")).only(|sample| sample.has("first_leaf") || sample.has("second_leaf"))
+    record(case, &format!("./generate {kind}"))
+        .only(|sample| sample.has("first_leaf") || sample.has("second_leaf"))
 }
 
 fn the_latest_whole_line_of_a_map_wins(case: &Case) {
     generate(case, "plain").assert_share(0.99, |sample| {
-        ["before;first_leaf;", "after;second_leaf;"].iter().any(|end| sample.chain().starts_with(&format!("_start;libc;main;{end}")))
+        ["before;first_leaf;", "after;second_leaf;"]
+            .iter()
+            .any(|end| sample.chain().starts_with(&format!("_start;libc;main;{end}")))
     });
 }
 
 fn a_bad_map_costs_only_its_names(case: &Case) {
     for kind in ["link", "pipe", "huge"] {
         generate(case, kind).assert_share(0.99, |sample| {
-            sample.is_complete() && sample.has("main") && (kind == "huge" || !(sample.has("before") || sample.has("after")))
+            sample.is_complete()
+                && sample.has("main")
+                && (kind == "huge" || !(sample.has("before") || sample.has("after")))
         });
     }
 }

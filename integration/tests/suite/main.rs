@@ -6,20 +6,22 @@ mod correlation;
 mod deployment;
 mod diagnosis;
 mod export;
+mod files;
 mod identity;
 mod interop;
 mod jit;
 mod kubernetes;
-mod python;
-mod waits;
 mod manual;
 mod names;
 mod native;
 mod pipelines;
 mod pprof;
+mod python;
 mod record;
 mod resilience;
 mod spans;
+mod viewer;
+mod waits;
 
 fn main() -> std::process::ExitCode {
     let mut suite = profcol_integration::Suite::default();
@@ -30,10 +32,12 @@ fn main() -> std::process::ExitCode {
         deployment::add,
         diagnosis::add,
         export::add,
+        files::add,
+        viewer::add,
         identity::add,
         jit::add,
- python::add,
- waits::add,
+        python::add,
+        waits::add,
         names::add,
         native::add,
         kubernetes::add,

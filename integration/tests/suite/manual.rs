@@ -51,7 +51,7 @@ fn every_component_has_a_page(case: &Case) {
 }
 
 fn the_plugin_guide_builds_outside_the_workspace(case: &Case) {
-    let (workspace, target) = (tools::workspace().display(), tools::cache().join("plugin"));
+    let (workspace, target) = (tools::workspace().display(), tools::target());
     let block = |language| blocks(&tools::workspace().join("docs/plugins.md"), language).remove(0);
     assert!(block("rust").lines().count() < 100);
     case.shell(&format!("mkdir src; cp '{workspace}/Cargo.lock' ."));

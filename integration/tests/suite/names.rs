@@ -153,7 +153,7 @@ fn named_by_gateway(case: &Case, addresses: &[u64]) -> Vec<Vec<Frame>> {
     case.write(
         "profcol.yaml",
         "receivers: {otlp: {protocols: {http: }}}
-processors: {symbolize: {debug_directories: [debug], dwarf_memory_mib: 2048, timeout: 5m}}
+processors: {symbolize: {debug_directories: [debug], memory_limit_mib: 2048, timeout: 5m}}
 exporters: {file: {path: received, format: proto}}
 service: {pipelines: {profiles: {receivers: [otlp], processors: [symbolize], exporters: [file]}}}",
     );

@@ -14,10 +14,14 @@ pub fn add(suite: &mut Suite) {
         if ["3.10", "3.11", "3.15"].contains(&version) {
             suite.on(Kernel::OLDEST, &name, move |case| exact_chains(case, version));
         }
-        suite.here(&format!("python::offsets::{version}"), move |case| offsets_match_the_headers(case, version));
+        suite.here(&format!("python::offsets::{version}"), move |case| {
+            offsets_match_the_headers(case, version)
+        });
     }
     for version in ["3.9", "3.12", "3.14"] {
-        suite.here(&format!("python::embedded::{version}"), move |case| embedded_in_a_container(case, version));
+        suite.here(&format!("python::embedded::{version}"), move |case| {
+            embedded_in_a_container(case, version)
+        });
     }
     tests!(suite.here:
         the_systems_stripped_interpreter,
@@ -64,7 +68,8 @@ fn assert_chains(case: &Case, python: &str) {
     let printed = case.read("chains");
     let expected: BTreeSet<_> = printed.lines().collect();
     let recording = case.recording("out.otlp");
-    let at_work = recording.only(|s| ["c_even", "c_odd", "in_python"].iter().any(|f| s.has(f)) && !s.has("announce"));
+    let at_work =
+        recording.only(|s| ["c_even", "c_odd", "in_python"].iter().any(|f| s.has(f)) && !s.has("announce"));
     at_work.assert_share(0.99, |sample| sample.is_complete() && expected.contains(&*known_frames(sample)));
     let seen: BTreeSet<_> = at_work.samples.iter().map(known_frames).collect();
     let unseen: Vec<_> = expected.iter().filter(|chain| !seen.contains(**chain)).collect();
@@ -77,7 +82,8 @@ fn exact_chains(case: &Case, version: &str) {
 }
 
 fn the_systems_stripped_interpreter(case: &Case) {
-    let include = case.shell("/usr/bin/python3 -c \"import sysconfig; print(sysconfig.get_path('include'))\"");
+    let include =
+        case.shell("/usr/bin/python3 -c \"import sysconfig; print(sysconfig.get_path('include'))\"");
     build_module(case, include.trim());
     case.take_python_along("/usr/bin/python3");
     assert_chains(case, "/usr/bin/python3");
@@ -100,7 +106,8 @@ fn offsets_match_the_headers(case: &Case, version: &str) {
         r#"cc -I'{include}' -I'{include}/internal' -I'{include}/internal/mimalloc' -o offsets "$FIXTURES/python/offsets.c"; ./offsets"#
     ));
     let contents = profcol_executable::Contents::Memory(std::fs::read(home.join("bin/python3")).unwrap());
-    let ours = profcol_runtime::python_offsets(&profcol_executable::Executable::read(contents).unwrap()).unwrap();
+    let ours =
+        profcol_runtime::python_offsets(&profcol_executable::Executable::read(contents).unwrap()).unwrap();
     let fields: Vec<_> = ours.split([',', '{', '}']).map(str::trim).collect();
     let wrong: Vec<_> = printed.lines().filter(|line| !fields.contains(line)).collect();
     assert!(printed.lines().count() >= 15 && wrong.is_empty(), "{wrong:?} beside {ours}");
@@ -142,7 +149,9 @@ processors: {symbolize: }
 exporters: {file: {path: out, format: proto}}
 service: {pipelines: {profiles: {receivers: [profiling], processors: [symbolize], exporters: [file]}}}",
     );
-    case.sandbox(&format!("start agent profcol; {python} -c 'import middle; middle.c_even(0.5)'; stop agent"));
+    case.sandbox(&format!(
+        "start agent profcol; {python} -c 'import middle; middle.c_even(0.5)'; stop agent"
+    ));
     Recording::from_records(&case.bytes("out"))
         .only(|sample| sample.has("c_even") && sample.is_complete())
         .assert_share(1.0, |sample| known_frames(sample) == "c_even;");
@@ -181,7 +190,8 @@ fn flask_under_gunicorn_agrees_with_py_spy(case: &Case) {
     }));
     let mut hottest: Vec<_> = theirs.iter().collect();
     hottest.sort_by(|a, b| b.1.total_cmp(a.1));
-    let difference = |(function, share): &(&String, &f64)| (ours.get(*function).unwrap_or(&0.0) - *share).abs();
+    let difference =
+        |(function, share): &(&String, &f64)| (ours.get(*function).unwrap_or(&0.0) - *share).abs();
     let worst = hottest[..10].iter().map(difference).fold(0.0, f64::max);
     println!("the ten hottest functions differ from py-spy's by up to {worst:.1} points");
     assert!(worst <= 3.0, "{:#?}", hottest[..10].iter().map(|it| (it, ours.get(it.0))).collect::<Vec<_>>());

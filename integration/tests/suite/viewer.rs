@@ -39,21 +39,49 @@ fn a_person_clicks_through_a_live_profile(case: &Case) {
         browse("click_through"),
         shots = tools::cache().join("screenshots").display()
     ));
-    let (seen, everything) = (serde_json::from_str::<Value>(&case.read("seen")).unwrap(), Recording::from_records(&case.bytes("all")));
-    let chain = everything.only(|sample| sample.executable() == "chain" && sample.profile["type"] == "samples/count");
-    let [all, three, one] = [chain.total(), chain.weight(|s| s.has("three_parts")), chain.weight(|s| s.has("one_part"))];
+    let (seen, everything) = (
+        serde_json::from_str::<Value>(&case.read("seen")).unwrap(),
+        Recording::from_records(&case.bytes("all")),
+    );
+    let chain =
+        everything.only(|sample| sample.executable() == "chain" && sample.profile["type"] == "samples/count");
+    let [all, three, one] =
+        [chain.total(), chain.weight(|s| s.has("three_parts")), chain.weight(|s| s.has("one_part"))];
     let own = |name: &str| chain.weight(|sample| sample.frames.last().unwrap().name == name);
     let share = |part: i64| format!("{:.1}%", 100.0 * part as f64 / all as f64);
     let [from, to] = [0, 1].map(|end| seen["range"][end].as_u64().unwrap() * 1_000_000);
-    let in_range = chain.samples.iter().flat_map(|sample| &sample.timestamps).filter(|time| (from..to).contains(time)).count();
-    let is_traced = |sample: &Sample| sample.link.as_ref().is_some_and(|link| link.0 == case.read("trace").trim());
-    let in_trace: usize = everything.only(is_traced).samples.iter().map(|sample| sample.timestamps.len()).sum();
+    let in_range = chain
+        .samples
+        .iter()
+        .flat_map(|sample| &sample.timestamps)
+        .filter(|time| (from..to).contains(time))
+        .count();
+    let is_traced =
+        |sample: &Sample| sample.link.as_ref().is_some_and(|link| link.0 == case.read("trace").trim());
+    let in_trace: usize =
+        everything.only(is_traced).samples.iter().map(|sample| sample.timestamps.len()).sum();
     assert!(one > 30 && in_range > 30 && in_trace > 30);
     for (step, expected) in [
         ("service", format!("{all} samples")),
-        ("hover", format!("one_part total {one} ({}) · self {} ({}) · /", share(one), own("one_part"), share(own("one_part")))),
+        (
+            "hover",
+            format!(
+                "one_part total {one} ({}) · self {} ({}) · /",
+                share(one),
+                own("one_part"),
+                share(own("one_part"))
+            ),
+        ),
         ("search", format!("{three} ({})", share(three))),
-        ("found row", format!("three_parts {} {} {three} {}", own("three_parts"), share(own("three_parts")), share(three))),
+        (
+            "found row",
+            format!(
+                "three_parts {} {} {three} {}",
+                own("three_parts"),
+                share(own("three_parts")),
+                share(three)
+            ),
+        ),
         ("first by self", "three_parts".to_owned()),
         ("by keyboard", "_start Reset zoom".to_owned()),
         ("in range", format!("{in_range} samples")),
@@ -61,12 +89,20 @@ fn a_person_clicks_through_a_live_profile(case: &Case) {
         ("comparison", format!("{all} samples, against a baseline of {three}: +{}", all - three)),
         ("most changed", format!("one_part +{} +{one}", own("one_part"))),
         ("downloaded page", format!("{one} samples")),
-        ("other trace", "Other traces have samples, and this one has none. It used less than the 10 ms".to_owned()),
+        (
+            "other trace",
+            "Other traces have samples, and this one has none. It used less than the 10 ms".to_owned(),
+        ),
         ("no trace", "That is no trace id".to_owned()),
     ] {
         assert!(seen[step].as_str().unwrap().starts_with(&expected), "{step}: {expected} in {seen:#}");
     }
-    for (step, part) in [("hover", "chain/main.c:11"), ("spans", "GET /checkout"), ("first by total", " 0 0.0% "), ("trace", &format!(" in {in_trace} samples"))] {
+    for (step, part) in [
+        ("hover", "chain/main.c:11"),
+        ("spans", "GET /checkout"),
+        ("first by total", " 0 0.0% "),
+        ("trace", &format!(" in {in_trace} samples")),
+    ] {
         assert!(seen[step].as_str().unwrap().contains(part), "{step}: {part} in {seen:#}");
     }
     assert_eq!((&seen["zoomed widths"][0], &seen["inverted top"]), (&seen["zoomed widths"][1], &18.into()));
@@ -79,7 +115,13 @@ fn the_totals_are_those_of_pprof(case: &Case) {
         let file = tools::shared_file(&format!("testdata/pprof/{name}")).display().to_string();
         let top = case.shell(&format!("go tool pprof -top -sample_index=samples -nodefraction=0 '{file}'"));
         let total = top.split_once(" total\n").unwrap().0.rsplit(' ').next().unwrap();
-        let hottest: Vec<_> = top.lines().skip_while(|line| !line.contains("flat%")).nth(1).unwrap().split_whitespace().collect();
+        let hottest: Vec<_> = top
+            .lines()
+            .skip_while(|line| !line.contains("flat%"))
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .collect();
         let shown = case.isolated(&format!(
             r#"profcol convert '{file}' -o page.html; profcol view '{file}' >greeting & await grep -q Open greeting
             {} '#totals,#functions tbody tr' 'http://localhost:4343/#type=samples' "file://$PWD/page.html#type=samples/count" | tr -d ,; rm greeting"#,
@@ -123,7 +165,9 @@ service: {extensions: [basicauth], pipelines: {profiles: {receivers: [otlp], exp
         ask -u me:secret https://127.0.0.1:4343/api/report; stop profcol"#,
     );
     assert_eq!(statuses, "403 403 401 400 200 ");
-    assert!(case.read("answer").contains(r#""totals":[7,0]"#) && case.read("headers").contains("Basic realm"));
+    assert!(
+        case.read("answer").contains(r#""totals":[7,0]"#) && case.read("headers").contains("Basic realm")
+    );
 }
 
 fn top_shows_the_hottest_function_and_its_callers(case: &Case) {

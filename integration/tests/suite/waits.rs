@@ -72,7 +72,8 @@ fn a_wait_has_its_python_frames_and_its_span(case: &Case) {
     ));
     let printed = case.read("stdout");
     let (nanoseconds, span) = printed.trim().split_once(' ').unwrap();
-    let linked = case.recording("out.otlp").only(|sample| sample.link.as_ref().is_some_and(|link| link.1 == span));
+    let linked =
+        case.recording("out.otlp").only(|sample| sample.link.as_ref().is_some_and(|link| link.1 == span));
     assert_near(&linked, "dozing", nanoseconds.parse::<f64>().unwrap() / 1e9);
 }
 

@@ -97,6 +97,12 @@ impl ProcessorFactory for TransformFactory {
     }
 }
 
+/// For fuzzing: runs `text` on a copy of `batch`, as a statement or else as a condition.
+pub fn run_alone(text: &str, batch: &profcol_model::Profiles) -> Option<()> {
+    let entry = Entry::Text(text.into());
+    Group::editing(&entry).or_else(|_| Group::dropping(&entry)).ok()?.apply(&mut batch.clone()).ok()
+}
+
 fn processor(groups: Vec<Group>, mode: ErrorMode, next: Next) -> Arc<dyn Consumer> {
     next.after(move |batch| {
         let Data::Profiles(profiles) = &mut batch.data else { return Ok(()) };

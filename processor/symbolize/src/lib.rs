@@ -19,12 +19,13 @@ use crate::debuginfod::Debuginfod;
 use crate::worker::{Job, Worker};
 
 const MAX_WAITING_BATCHES: usize = 256;
+const USUAL_MEMORY_BYTES: usize = 96 << 20;
 const STACK_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Config {
-    dwarf_memory_mib: u32,
+    memory_limit_mib: Option<u32>,
     timeout: Duration,
     debug_directories: Vec<PathBuf>,
     debuginfod: debuginfod::Settings,
@@ -33,11 +34,18 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            dwarf_memory_mib: 64,
+            memory_limit_mib: None,
             timeout: Duration::from_secs(20),
             debug_directories: vec!["/usr/lib/debug".into()],
             debuginfod: Default::default(),
         }
+    }
+}
+
+impl Config {
+    fn memory_bytes(&self) -> usize {
+        let usual = || USUAL_MEMORY_BYTES.min(profcol_process::memory_limit() as usize / 4);
+        self.memory_limit_mib.map_or_else(usual, |mib| (mib as usize) << 20)
     }
 }
 
@@ -57,6 +65,7 @@ impl ProcessorFactory for SymbolizeFactory {
         next: Next,
     ) -> Result<Arc<dyn Consumer>, Invalid> {
         Invalid::unless(!config.timeout.is_zero(), "timeout", "must be above 0")?;
+        Invalid::unless(config.memory_limit_mib != Some(0), "memory_limit_mib", "must be above 0")?;
         let debuginfod =
             Debuginfod::new(&config.debuginfod, context).map_err(|error| error.under("debuginfod"))?;
         let (jobs, inbox) = sync_channel(MAX_WAITING_BATCHES);

@@ -27,6 +27,7 @@ pub(crate) struct Worker {
     named: Meter,
     missed: [Meter; Miss::ALL.len()],
     over_budget: Meter,
+    evicted: Meter,
 }
 
 impl Worker {
@@ -40,6 +41,7 @@ impl Worker {
             missed: Miss::ALL.map(|miss| {
                 context.counter("profcol_symbolize_locations_missed", &[("reason", miss.reason())])
             }),
+            evicted: context.counter("profcol_symbolize_files_evicted", &[]),
             over_budget: context.counter("profcol_symbolize_dwarf_reads_over_budget", &[]),
         }
     }
@@ -47,8 +49,7 @@ impl Worker {
     pub fn run(self, inbox: &Receiver<Job>) {
         let downloads = self.debuginfod.clone().map(|it| Box::new(it) as _);
         let files = DebugFiles { directories: self.config.debug_directories.clone(), downloads };
-        let (mut symbolizer, mut arrivals) =
-            (Symbolizer::new((self.config.dwarf_memory_mib as usize) << 20, files), 0);
+        let (mut symbolizer, mut arrivals) = (Symbolizer::new(self.config.memory_bytes(), files), 0);
         loop {
             match inbox.recv_timeout(Duration::from_secs(60)) {
                 Ok(job) if !job.reply.is_closed() => {
@@ -67,6 +68,7 @@ impl Worker {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             symbolizer.tidy(&self.store);
+            self.evicted.set(symbolizer.evictions());
         }
     }
 

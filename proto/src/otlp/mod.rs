@@ -13,7 +13,8 @@ pub use layout::Layout;
 
 /// One line.
 pub fn encode_json(batch: &profcol_model::Profiles) -> Vec<u8> {
-    let mut line = crate::schema::to_json(&crate::schema::PROFILES, &encode(batch)).expect("our encoder follows the schema");
+    let mut line = crate::schema::to_json(&crate::schema::PROFILES, &encode(batch))
+        .expect("our encoder follows the schema");
     line.push(b'\n');
     line
 }

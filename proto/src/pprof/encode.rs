@@ -5,8 +5,8 @@ use flate2::write::GzEncoder;
 use foldhash::HashMap;
 use profcol_model::keys::{BUILD_ID_GNU, BUILD_ID_GO, EXECUTABLE_NAME};
 use profcol_model::{
-    AttributeIndex, Column, Dictionary, DictionaryBuilder, FunctionIndex, LinkIndex, LocationIndex, MappingIndex,
-    Profiles, Resource, StackIndex, StringIndex, Value,
+    AttributeIndex, Column, Dictionary, DictionaryBuilder, FunctionIndex, LinkIndex, LocationIndex,
+    MappingIndex, Profiles, Resource, StackIndex, StringIndex, Value,
 };
 
 use super::keys;

@@ -6,6 +6,7 @@ use profcol_config::{Ignored, Unsupported};
 use profcol_pipeline::{Context, Invalid};
 use serde::{Deserialize, Serialize};
 
+use crate::budget::MIN_HEAP_MIB;
 use crate::targets::TargetKeys;
 
 /// The kernel's clock events tick no faster than this in practice, and the host would feel it.
@@ -26,7 +27,8 @@ pub struct Config {
     pub(crate) include_env_vars: Vec<String>,
     pub(crate) no_kernel_version_check: bool,
     pub(crate) error_mode: ErrorMode,
-    pub(crate) kernel_memory_mib: u32,
+    pub(crate) memory_limit_mib: Option<u32>,
+    pub(crate) kernel_memory_mib: Option<u32>,
     pub(crate) obi_process_ctx: bool,
     pub(crate) bpf_fs_root: PathBuf,
     pub(crate) include_labels: Vec<String>,
@@ -106,7 +108,8 @@ impl Default for Config {
             include_env_vars: Vec::new(),
             no_kernel_version_check: false,
             error_mode: ErrorMode::Propagate,
-            kernel_memory_mib: 48,
+            memory_limit_mib: None,
+            kernel_memory_mib: None,
             pin_cpu_ids: String::new(),
             pid_namespace_translation: true,
             interpreters: BTreeMap::new(),
@@ -149,10 +152,26 @@ impl Config {
             ),
             ("probabilistic_threshold", (1..=100).contains(&self.probabilistic_threshold), "1 and 100"),
             ("probabilistic_interval", seconds(self.probabilistic_interval, 60.0..=300.0), "1m and 5m"),
-            ("kernel_memory_mib", (1..=4096).contains(&self.kernel_memory_mib), "1 and 4096"),
+            (
+                "kernel_memory_mib",
+                self.kernel_memory_mib.is_none_or(|mib| (1..=4096).contains(&mib)),
+                "1 and 4096",
+            ),
+            (
+                "memory_limit_mib",
+                self.memory_limit_mib.is_none_or(|mib| (12..=16_384).contains(&mib)),
+                "12 and 16384",
+            ),
         ] {
             Invalid::unless(holds, key, format!("must lie between {range}"))?;
         }
+        Invalid::unless(
+            self.memory_limit_mib
+                .zip(self.kernel_memory_mib)
+                .is_none_or(|(all, kernel)| kernel + MIN_HEAP_MIB <= all),
+            "kernel_memory_mib",
+            format!("must be at least {MIN_HEAP_MIB} below memory_limit_mib, of which it is a part"),
+        )?;
         self.pinned_cpus().map_err(|message| Invalid::new("pin_cpu_ids", message))?;
         for (runtime, settings) in self.interpreters.iter().filter(|(runtime, _)| **runtime != Runtime::Go) {
             let key = |name| format!("interpreters.{}.{name}", runtime.name());

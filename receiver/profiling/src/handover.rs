@@ -6,9 +6,7 @@ use profcol_model::Profiles;
 use profcol_pipeline::{Context, Meter, Next};
 use tokio::sync::Semaphore;
 
-use crate::counters::SAMPLES_LOST;
-
-const MAX_BYTES_UNDER_WAY: u32 = 32 << 20;
+use crate::counters::{SAMPLES_LOST, WAITS_LOST};
 
 #[derive(Clone)]
 pub(crate) struct Handover {
@@ -16,14 +14,20 @@ pub(crate) struct Handover {
     room: Arc<Semaphore>,
     accepted: Meter,
     refused: Meter,
+    most_bytes: u32,
+    sent: Meter,
     lost: Meter,
+    lost_waits: Meter,
 }
 
 impl Handover {
-    pub fn new(next: Next, context: &Context<'_>) -> Self {
+    pub fn new(next: Next, most_bytes: u32, context: &Context<'_>) -> Self {
         Self {
             next,
-            room: Arc::new(Semaphore::new(MAX_BYTES_UNDER_WAY as usize)),
+            room: Arc::new(Semaphore::new(most_bytes as usize)),
+            most_bytes,
+            sent: context.counter("profcol_profiler_samples_sent", &[]),
+            lost_waits: context.counter(WAITS_LOST, &[("reason", "pipeline refused")]),
             accepted: context.counter("otelcol_receiver_accepted_profile_samples", &[]),
             refused: context.counter("otelcol_receiver_refused_profile_samples", &[]),
             lost: context.counter(SAMPLES_LOST, &[("reason", "pipeline refused")]),
@@ -33,8 +37,11 @@ impl Handover {
     /// Each batch travels on its own, so an exporter that is retrying one does not keep the next from the others.
     pub fn send(&self, batch: Profiles) {
         let rows = batch.sample_count();
-        let ticks: usize = batch.iter().map(|(_, _, profile)| profile.samples.timestamps.items().len()).sum();
-        let bytes = batch.heap_bytes().min(MAX_BYTES_UNDER_WAY as usize) as u32;
+        let [ticks, waits]: [usize; 2] = [false, true].map(|are_waits| {
+            let profiles = batch.iter().filter(|(_, _, profile)| (profile.period == 0) == are_waits);
+            profiles.map(|(_, _, profile)| profile.samples.timestamps.items().len()).sum()
+        });
+        let bytes = batch.heap_bytes().min(self.most_bytes as usize) as u32;
         let (this, room) = (self.clone(), self.room.clone().try_acquire_many_owned(bytes));
         tokio::spawn(async move {
             let result = match &room {
@@ -42,11 +49,15 @@ impl Handover {
                 Err(_) => Err("earlier batches are still under way".to_owned()),
             };
             match result {
-                Ok(()) => this.accepted.add(rows),
+                Ok(()) => {
+                    this.accepted.add(rows);
+                    this.sent.add(ticks);
+                }
                 Err(cause) => {
                     this.refused.add(rows);
                     this.lost.add(ticks);
-                    tracing::warn!(samples = ticks, "the pipeline did not take a profile: {cause}");
+                    this.lost_waits.add(waits);
+                    tracing::warn!(samples = ticks + waits, "the pipeline did not take a profile: {cause}");
                 }
             }
         });
@@ -54,6 +65,6 @@ impl Handover {
 
     /// Waits until no batch is under way.
     pub async fn finish(&self) {
-        let _ = self.room.acquire_many(MAX_BYTES_UNDER_WAY).await;
+        let _ = self.room.acquire_many(self.most_bytes).await;
     }
 }

@@ -1,5 +1,6 @@
 //! The `profiling` receiver: samples stacks with eBPF, and sends them on as profiles.
 
+mod budget;
 mod code;
 mod config;
 mod counters;
@@ -22,7 +23,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
-pub use counters::{CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, SAMPLES_LOST, SAMPLES_TAKEN};
+pub use counters::{CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, SAMPLES_LOST, SAMPLES_TAKEN, WAITS_LOST};
 pub use facts::{Facts, MappingFacts};
 pub use profcol_ebpf::{Verdict, examine_host};
 use profcol_executable::Store;
@@ -32,6 +33,7 @@ use profcol_pipeline::{
 };
 use rustix::event::EventfdFlags;
 
+use crate::budget::Budget;
 use crate::config::{Config, ErrorMode};
 use crate::counters::Counters;
 use crate::handover::Handover;
@@ -76,13 +78,16 @@ impl ReceiverFactory for ProfilingFactory {
         config.check(context)?;
         let next =
             outputs.get(Signal::Profiles).ok_or_else(|| Invalid::new("", "it is in no profiles pipeline"))?;
+        let budget =
+            Budget::new(config.memory_limit_mib, config.kernel_memory_mib, profcol_process::memory_limit());
         let setup = Setup {
+            budget,
             config: config.clone(),
             options: self.clone(),
             targets: Targets::new(&config.targets, context)?,
             store: context.shared(""),
             counters: Counters::new(context),
-            handover: Handover::new(next.clone(), context),
+            handover: Handover::new(next.clone(), budget.under_way, context),
         };
         Ok(Arc::new(Receiver { setup, running: Mutex::default() }))
     }
@@ -90,6 +95,7 @@ impl ReceiverFactory for ProfilingFactory {
 
 #[derive(Clone)]
 struct Setup {
+    budget: Budget,
     config: Config,
     options: ProfilingFactory,
     targets: Targets,

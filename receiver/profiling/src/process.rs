@@ -17,6 +17,9 @@ use crate::targets::Targets;
 
 /// Over the kernel's default limit on all of a process's mappings. Only stale regions can add up to this.
 const MAX_REGIONS: usize = 1 << 16;
+/// With its identity, and with a path of usual length.
+const BYTES_PER_PROCESS: usize = 1536;
+const BYTES_PER_REGION: usize = 256;
 const MAPS_INTERVAL: u64 = Duration::from_secs(1).as_nanos() as u64;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -37,6 +40,7 @@ pub(crate) struct Process {
     /// Whether `targets` admits it, once that has been asked.
     pub is_target: Option<bool>,
     pub code_pages: u32,
+    pub last_sampled: u64,
     parent: Option<u32>,
     incarnation: Option<Incarnation>,
     executable_path: Option<Vec<u8>>,
@@ -80,6 +84,25 @@ impl Process {
             bpf.withdraw(pid);
             bpf.pages.retire(pages);
         }
+    }
+
+    /// Takes back the mapping list. The next sample misses, and is then walked with the right tables.
+    fn suspend(&mut self, pid: u32, bpf: &mut Tables) {
+        self.is_outdated_in_bpf = true;
+        let (Some(pages), Some(incarnation)) = (&mut self.published, self.incarnation) else { return };
+        if pages.is_empty() {
+            return;
+        }
+        if bpf.suspend(pid, incarnation, self.code_pages, self.runtimes.hooks()) {
+            bpf.pages.retire(std::mem::take(pages));
+        } else {
+            self.withdraw(pid, bpf);
+        }
+    }
+
+    /// Mappings that it shares with its forks count in full.
+    fn heap_bytes(&self) -> usize {
+        BYTES_PER_PROCESS + BYTES_PER_REGION * self.regions.len() + self.runtimes.heap_bytes()
     }
 
     pub fn exclude(&mut self, pid: u32, incarnation: Incarnation, bpf: &mut Tables) {
@@ -256,9 +279,8 @@ impl Processes {
                     process.forget(pid, bpf);
                 }
                 process.map(mapped, time);
-                // The next sample misses, and is then walked with the right table.
                 if process.is_outdated_in_bpf {
-                    process.withdraw(pid, bpf);
+                    process.suspend(pid, bpf);
                 }
             }
             Change::KernelSymbol { .. } => {}
@@ -287,11 +309,32 @@ impl Processes {
         });
     }
 
+    /// Forgets those that were sampled longest ago, until the rest fit. Gives their number, and the bytes left.
+    pub fn shrink_to(&mut self, limit: usize, bpf: &mut Tables) -> (usize, usize) {
+        let mut bytes: usize = self.0.values().map(Process::heap_bytes).sum();
+        if bytes <= limit {
+            return (0, bytes);
+        }
+        let before = self.0.len();
+        let mut by_age: Vec<_> = self.0.iter().map(|(pid, process)| (process.last_sampled, *pid)).collect();
+        by_age.sort_unstable();
+        for (_, pid) in by_age {
+            if bytes > limit / 8 * 7
+                && let Some(mut process) = self.0.remove(&pid)
+            {
+                bytes -= process.heap_bytes();
+                process.withdraw(pid, bpf);
+            }
+        }
+        self.0.shrink_to_fit();
+        (before - self.0.len(), bytes)
+    }
+
     /// Makes regions whose rules are `unwanted` ask for rules again.
     pub fn reset_rules(&mut self, unwanted: impl Fn(&Rules) -> bool, bpf: &mut Tables) {
         for (pid, process) in &mut self.0 {
             if process.regions.all().iter().any(|region| unwanted(&region.rules)) {
-                process.withdraw(*pid, bpf);
+                process.suspend(*pid, bpf);
                 let regions = Rc::make_mut(&mut process.regions).all_mut().iter_mut();
                 regions
                     .filter(|region| unwanted(&region.rules))

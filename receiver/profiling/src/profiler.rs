@@ -18,6 +18,7 @@ const WATCHFUL_DRAIN_INTERVAL: u64 = SECOND / 100;
 /// A recording is short, and so is what it sees: files and code objects have to be read while they exist.
 const RECORDING_DRAIN_INTERVAL: u64 = SECOND / 50;
 const UPKEEP_INTERVAL: u64 = 5 * SECOND;
+const WEIGHING_INTERVAL: u64 = SECOND;
 const UPKEEPS_PER_MINUTE: u64 = 12;
 /// A sample gets its time before it enters the ring, so events this recent may still have one before them.
 const SAMPLE_DELAY: u64 = SECOND / 20;
@@ -29,6 +30,7 @@ pub(crate) struct Profiler {
     state: State,
     is_sampling: bool,
     upkeeps: u64,
+    next_weighing: u64,
     losses: Losses,
 }
 
@@ -37,7 +39,7 @@ impl Profiler {
         let (config, options) = (&setup.config, &setup.options);
         let (sampler, bpf, ring) = Sampler::load(&Settings {
             samples_per_second: config.samples_per_second,
-            memory_bytes: u64::from(config.kernel_memory_mib) << 20,
+            memory_bytes: setup.budget.kernel,
             ring_bytes: options.ring_bytes,
             max_processes: MAX_PROCESSES,
             only_pid: if let Follow::Process(pid) = options.follow { Some(pid) } else { None },
@@ -59,8 +61,15 @@ impl Profiler {
             losses.push("kernel frames have no names, because kernel.kptr_restrict hides their addresses");
         }
         let state = State::new(setup, bpf, kernel, sampler.period_nanos());
-        let mut profiler =
-            Self { sampler, ring, state, is_sampling: false, upkeeps: 0, losses: Losses::default() };
+        let mut profiler = Self {
+            sampler,
+            ring,
+            state,
+            is_sampling: false,
+            upkeeps: 0,
+            next_weighing: 0,
+            losses: Losses::default(),
+        };
         profiler.state.gather_facts();
         profiler.draw_lot();
         profiler.attach()?;
@@ -147,13 +156,19 @@ impl Profiler {
         self.state.sideband.read();
         self.ring.drain(now, |record| self.state.handle(record));
         self.state.replay_until(now.saturating_sub(SAMPLE_DELAY));
+        if now >= self.next_weighing {
+            self.next_weighing = now + WEIGHING_INTERVAL;
+            self.state.keep_within_budget();
+        }
     }
 
     fn end_interval(&mut self, now: u64) {
         let (losses, counters) = (self.sampler.losses(), &self.state.setup.counters);
         let before = std::mem::replace(&mut self.losses, losses);
+        counters.taken.add(losses.samples.saturating_sub(before.samples) as usize);
         counters.lost_in_ring.add(losses.samples.saturating_sub(before.samples) as usize);
-        counters.untracked_waits.add(losses.waits.saturating_sub(before.waits) as usize);
+        counters.waits_lost_in_ring.add(losses.waits.saturating_sub(before.waits) as usize);
+        counters.untracked_waits.add(losses.untracked.saturating_sub(before.untracked) as usize);
         counters.lost_wakes.add(losses.wakes.saturating_sub(before.wakes) as usize);
         if losses.wakes != before.wakes {
             self.state.waits.keep_only(&self.sampler.waiting());

@@ -85,12 +85,12 @@ impl Report {
         }
     }
 
-    /// Whether it has to leave before its time, to keep memory and requests small.
-    pub fn is_full(&self) -> bool {
+    /// An estimate, with the spare room of its lists and indices.
+    pub fn heap_bytes(&self) -> usize {
         let dictionary = self.dictionary.dictionary();
-        self.samples.len() >= 100_000
-            || dictionary.stacks.items().len() >= 1_000_000
-            || dictionary.location_addresses.len() >= 50_000
+        80 * self.samples.len()
+            + 8 * dictionary.stacks.items().len()
+            + 160 * dictionary.location_addresses.len()
     }
 
     fn add_kernel_frames(&mut self, frames: &[u64], kernel: &mut Kernel) {

@@ -188,6 +188,10 @@ impl Runtimes {
         sentences
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        self.found.iter().filter_map(|(_, _, reader)| reader.as_ref()).map(|reader| reader.heap_bytes()).sum()
+    }
+
     pub fn tidy(&mut self) {
         self.found.iter_mut().filter_map(|(_, _, reader)| reader.as_mut()).for_each(|reader| reader.tidy());
     }

@@ -22,6 +22,8 @@ use crate::waits::Waits;
 use crate::{Follow, Setup};
 
 const WATCHFUL_NANOS: u64 = 250_000_000;
+/// A larger report leaves before its time, to keep requests small.
+const MAX_REPORT_BYTES: usize = 8 << 20;
 
 /// What handling a sample can change.
 pub(crate) struct State {
@@ -50,11 +52,11 @@ impl State {
             catalog: Catalog::new(setup.config.disabled_runtimes()),
             waits: Waits::new(setup.config.off_cpu_threshold),
             watchful_until: 0,
+            tables: TableCache::new(setup.budget.unwind_source),
             setup,
             bpf,
             sideband: Sideband::default(),
             processes: Processes::default(),
-            tables: TableCache::default(),
             kernel,
             report: Report::new(1, monotonic_nanos()),
             period_nanos,
@@ -86,9 +88,11 @@ impl State {
 
     fn add_to_report(&mut self, taken: &Taken, time: u64, waited: Option<i64>) {
         if !self.report.add(taken, time, waited, &mut self.kernel) {
-            self.setup.counters.lost_without_frames.add(1);
+            let counters = &self.setup.counters;
+            if waited.is_some() { &counters.waits_without_frames } else { &counters.lost_without_frames }
+                .add(1);
         }
-        if self.report.is_full() {
+        if self.report.heap_bytes() >= self.setup.budget.report.min(MAX_REPORT_BYTES) {
             self.send_report(time);
         }
     }
@@ -101,6 +105,7 @@ impl State {
         {
             return process.exclude(pid, sample.incarnation, &mut self.bpf);
         }
+        process.last_sampled = sample.time;
         let tasks = [Task(pid), Task(sample.tid)];
         let tasks = &tasks[..if sample.tid == pid { 1 } else { 2 }];
         // During an exec a task has no user stack, and the kernel has not counted the exec yet.
@@ -139,6 +144,7 @@ impl State {
             is_whole: end == End::Outermost,
             is_generated: process.runs_generated_code.then_some(&is_generated),
             jitdump: &|| jitdump(&regions),
+            cache_bytes: setup.budget.processes / 2,
         });
         if let Some(count) = found.unreliable_from {
             frames.truncate(count);
@@ -147,7 +153,7 @@ impl State {
         } else if found.is_cut && end == End::Outermost {
             end = End::InterpreterCut;
         }
-        counters.count_sample(end);
+        counters.count_end(end);
         counters.unnamed_frames.add(found.unnamed);
         let span = Span::of(sample.notes)
             .inspect_err(|fault| counters.span_faults[*fault as usize].add(1))
@@ -175,6 +181,7 @@ impl State {
             counters.waits_taken.add(1);
             self.waits.begin(sample.time, taken);
         } else {
+            counters.taken.add(1);
             self.add_to_report(&taken, sample.time, None);
         }
     }
@@ -266,7 +273,7 @@ impl State {
         for code in process.regions.all().iter().map(|region| &region.code) {
             let image = self.opener.image(code, &tasks);
             let unwound_by = match &image {
-                Ok(image) => Source::read(&image.executable)
+                Ok(image) => Source::read(&image.executable, self.setup.budget.unwind_source)
                     .map_or_else(|error| format!("nothing: {error}"), |source| source.describe()),
                 Err(NoImage::Generated) => "frame pointers".to_owned(),
                 Err(NoImage::Unreadable) => {
@@ -298,6 +305,7 @@ impl State {
             is_whole: true,
             is_generated: has_generated_code.then_some(&|_| false),
             jitdump: &|| jitdump(&regions),
+            cache_bytes: self.setup.budget.processes / 2,
         });
         let _ = wanted.set(facts);
     }
@@ -316,6 +324,12 @@ impl State {
         if let Some(batch) = report.finish(now, self.period_nanos) {
             self.setup.handover.send(batch);
         }
+    }
+
+    pub fn keep_within_budget(&mut self) {
+        let (evicted, bytes) = self.processes.shrink_to(self.setup.budget.processes, &mut self.bpf);
+        self.setup.counters.processes_evicted.add(evicted);
+        self.setup.counters.process_bytes.set(bytes as u64);
     }
 
     pub fn upkeep(&mut self, now: u64, thorough: bool) {

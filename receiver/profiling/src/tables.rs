@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use profcol_ebpf::Slabs;
-use profcol_executable::{Executable, FileId, Store};
+use profcol_executable::{Error, Executable, FileId, Store};
 use profcol_unwind::page::{PageId, Target};
 use profcol_unwind::{Source, Table};
 
@@ -56,6 +56,7 @@ pub(crate) struct TableCache {
     by_file: HashMap<FileId, Weak<LoadedTable>>,
     /// The pages that each table needs which found no room.
     waiting: HashMap<FileId, usize>,
+    max_source_bytes: u64,
 }
 
 /// The rest is kept for the processes' mapping lists.
@@ -68,6 +69,16 @@ fn room(pages: &Slabs) -> usize {
 }
 
 impl TableCache {
+    pub fn new(max_source_bytes: u64) -> Self {
+        Self { max_source_bytes, ..Self::default() }
+    }
+
+    fn refuse(&mut self, file: FileId, pages: usize) -> Rules {
+        tracing::warn!("an unwind table does not fit; raise `memory_limit_mib` if stacks stay incomplete");
+        self.waiting.insert(file, pages);
+        Rules::NoMemory
+    }
+
     pub fn rules(&mut self, executable: &Executable, pages: &mut Slabs, now: u64) -> Rules {
         if let Some(table) = self.by_file.get(&executable.id).and_then(Weak::upgrade) {
             return Rules::Table(table);
@@ -75,18 +86,16 @@ impl TableCache {
         if self.waiting.get(&executable.id).is_some_and(|needed| *needed > room(pages)) {
             return Rules::NoMemory;
         }
-        let Ok(source) = Source::read(executable) else { return Rules::Unreadable };
+        let source = match Source::read(executable, self.max_source_bytes) {
+            Ok(source) => source,
+            Err(Error::TooLarge { .. }) => return self.refuse(executable.id, usize::MAX),
+            Err(_) => return Rules::Unreadable,
+        };
         let table = match self.by_content.entry(source.digest()) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(free) => match load(&source, pages, now) {
                 Ok(table) => free.insert(Rc::new(table)).clone(),
-                Err(needed) => {
-                    tracing::warn!(
-                        "an unwind table does not fit; raise `kernel_memory_mib` if stacks stay incomplete"
-                    );
-                    self.waiting.insert(executable.id, needed);
-                    return Rules::NoMemory;
-                }
+                Err(needed) => return self.refuse(executable.id, needed),
             },
         };
         self.waiting.remove(&executable.id);

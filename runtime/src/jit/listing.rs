@@ -9,6 +9,7 @@ use profcol_executable::{Growth, Handle};
 
 use super::Compiler;
 use super::records::{self, Name, Record};
+use super::text::Text;
 use crate::{Function, Walked};
 
 const CHUNK_BYTES: u64 = 64 << 10;
@@ -17,6 +18,7 @@ const MAX_BYTES_AT_ONCE: u64 = 16 << 20;
 const MAX_BACKLOG_BYTES: u64 = 64 << 20;
 /// Beyond this, the older half is forgotten.
 const MAX_ENTRIES: usize = 200_000;
+const BYTES_PER_ENTRY: usize = 64;
 const MAX_NAMED: usize = 8192;
 const OPEN_INTERVAL: u64 = Duration::from_millis(250).as_nanos() as u64;
 
@@ -42,7 +44,10 @@ struct Named {
 
 pub(super) struct Listing {
     format: Format,
-    file: Option<Handle>,
+    file: Option<Text>,
+    /// The address of the variable that holds the stream to which the file is written.
+    stream: Option<u64>,
+    max_entries: usize,
     next_open: u64,
     looked_at: u64,
     seen: Option<Growth>,
@@ -57,20 +62,17 @@ pub(super) struct Listing {
     named: HashMap<u64, Named>,
 }
 
-fn read(file: &Handle, offset: u64, len: u64) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; len as usize];
-    file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
-}
-
-fn read_name(file: &Handle, name: Name) -> Option<Vec<u8>> {
-    read(file, name.offset, name.len.into()).filter(|text| Name::new(name.offset, text) == name)
+fn read_name(file: &Text, name: Name) -> Option<Vec<u8>> {
+    file.read(name.offset, name.len.into()).filter(|text| Name::new(name.offset, text) == name)
 }
 
 impl Listing {
-    pub fn new(format: Format) -> Self {
+    pub fn new(format: Format, stream: Option<u64>) -> Self {
         Self {
             format,
             file: None,
+            stream,
+            max_entries: MAX_ENTRIES,
             next_open: 0,
             looked_at: 0,
             seen: None,
@@ -87,8 +89,14 @@ impl Listing {
         self.entries.len()
     }
 
-    fn start_over(&mut self, file: Option<Handle>) {
-        *self = Self { file, next_open: self.next_open, looked_at: self.looked_at, ..Self::new(self.format) };
+    fn start_over(&mut self, file: Option<Text>) {
+        *self = Self {
+            file,
+            next_open: self.next_open,
+            looked_at: self.looked_at,
+            max_entries: self.max_entries,
+            ..Self::new(self.format, self.stream)
+        };
     }
 
     fn open(&self, walked: &Walked<'_>) -> Option<Handle> {
@@ -107,16 +115,17 @@ impl Listing {
             return;
         }
         self.looked_at = (walked.now)();
+        self.max_entries = MAX_ENTRIES.min(walked.cache_bytes / 2 / BYTES_PER_ENTRY);
         if self.seen.is_none_or(|seen| seen.is_deleted) && self.looked_at >= self.next_open {
             self.next_open = self.looked_at + OPEN_INTERVAL;
             if let Some(file) =
                 self.open(walked).filter(|file| file.growth().is_some_and(|it| !it.is_deleted))
             {
-                self.start_over(Some(file));
+                self.start_over(Some(Text::new(file)));
             }
         }
-        let Some(file) = self.file.take() else { return };
-        if let Some(now) = file.growth().filter(|now| self.is_behind || self.seen != Some(*now)) {
+        let Some(mut file) = self.file.take() else { return };
+        if let Some(now) = file.file.growth().filter(|now| self.is_behind || self.seen != Some(*now)) {
             let has_not_grown =
                 self.seen.is_some_and(|seen| now.size <= seen.size && now.modified != seen.modified);
             let is_rewritten =
@@ -127,10 +136,16 @@ impl Listing {
             self.seen = Some(now);
             self.read_up_to(&file, now.size);
         }
+        let memory = self.stream.and_then(|stream| Some((walked.tasks.last()?.address_space()?, stream)));
+        if memory.is_some_and(|(memory, stream)| file.read_buffer(&memory, stream).is_some())
+            && !self.is_behind
+        {
+            self.read_up_to(&file, file.buffered_end());
+        }
         self.file = Some(file);
     }
 
-    fn read_up_to(&mut self, file: &Handle, size: u64) {
+    fn read_up_to(&mut self, file: &Text, size: u64) {
         // After a jump the first line is a fragment.
         let mut is_within_line =
             self.format == Format::PerfMap && size.saturating_sub(self.position) > MAX_BACKLOG_BYTES;
@@ -141,7 +156,7 @@ impl Listing {
         let mut budget = MAX_BYTES_AT_ONCE;
         while self.position < size && budget >= CHUNK_BYTES {
             let position = self.position;
-            let Some(chunk) = read(file, position, CHUNK_BYTES.min(size - position)) else { break };
+            let Some(chunk) = file.read(position, CHUNK_BYTES.min(size - position)) else { break };
             budget -= CHUNK_BYTES;
             let line_end = chunk.iter().position(|byte| *byte == b'\n');
             let used = match (self.format, line_end) {
@@ -184,9 +199,9 @@ impl Listing {
         let first = self.start_of(start).unwrap_or(start);
         self.entries.extract_if(first..start.saturating_add(entry.size.into()), |_, _| true).for_each(drop);
         self.entries.insert(start, entry);
-        if self.entries.len() > MAX_ENTRIES {
+        if self.entries.len() > self.max_entries {
             let mut ages: Vec<_> = self.entries.values().map(|entry| entry.name.offset).collect();
-            let middle = *ages.select_nth_unstable(MAX_ENTRIES / 2).1;
+            let middle = *ages.select_nth_unstable(self.max_entries / 2).1;
             self.entries.retain(|_, entry| entry.name.offset > middle);
         }
     }
@@ -199,13 +214,13 @@ impl Listing {
     pub fn name(&mut self, address: u64, compiler: &Compiler) -> Option<(Rc<Function>, u32)> {
         let start = self.start_of(address).filter(|_| !self.is_behind)?;
         let (Entry { name, lines: (distance, len), .. }, file) = (self.entries[&start], self.file.as_ref()?);
-        if self.named.len() >= MAX_NAMED {
+        if self.named.len() >= MAX_NAMED.min(self.max_entries / 16) {
             self.named.clear();
         }
         let named = match self.named.entry(name.offset) {
             std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
             std::collections::hash_map::Entry::Vacant(free) => {
-                let entries = read(file, name.offset - u64::from(distance), len.into()).unwrap_or_default();
+                let entries = file.read(name.offset - u64::from(distance), len.into()).unwrap_or_default();
                 let source =
                     records::read_lines(&entries).next().map(|(_, _, file)| file).unwrap_or_default();
                 let in_code =
@@ -233,6 +248,8 @@ impl Listing {
             .named
             .values()
             .map(|it| 128 + it.function.name.len() + it.function.file.len() + 8 * it.lines.len());
-        64 * self.entries.len() + named.sum::<usize>()
+        BYTES_PER_ENTRY * self.entries.len()
+            + self.file.as_ref().map_or(0, Text::heap_bytes)
+            + named.sum::<usize>()
     }
 }

@@ -2,6 +2,7 @@
 
 mod listing;
 pub mod records;
+mod text;
 
 use std::rc::Rc;
 
@@ -23,6 +24,9 @@ pub(crate) struct Compiler {
     without_names: &'static str,
     /// What it adds to the addresses of lines, for `perf inject`.
     line_shift: u64,
+    /// The names of the variable that holds its jitdump's stream, and its address once the file is known.
+    dump_stream_symbols: &'static [&'static str],
+    dump_stream: Option<u64>,
     /// From a symbol to the name, the file and the first line.
     parse: fn(&str) -> (&str, &str, u32),
 }
@@ -36,6 +40,8 @@ const OTHER: Compiler = Compiler {
     without_frame_pointers: "",
     without_names: "its runtime has to write /tmp/perf-PID.map or a jitdump",
     line_shift: 0,
+    dump_stream_symbols: &[],
+    dump_stream: None,
     parse: |symbol| (symbol, "", 0),
 };
 
@@ -45,6 +51,10 @@ pub(crate) const V8: Compiler = Compiler {
     exported_symbol: "_ZN2v87Isolate10GetCurrentEv",
     without_names: "start node with --perf-basic-prof, or --perf-prof for lines, and with --interpreted-frames-native-stack",
     line_shift: 0x40,
+    dump_stream_symbols: &[
+        "_ZN2v88internal18LinuxPerfJitLogger19perf_output_handle_E",
+        "_ZN2v88internal13PerfJitLogger19perf_output_handle_E",
+    ],
     parse: parse_v8,
     ..OTHER
 };
@@ -98,7 +108,9 @@ fn parse_v8(symbol: &str) -> (&str, &str, u32) {
 
 impl Compiler {
     pub fn recognize(self, executable: &Executable) -> Option<Rc<dyn Runtime>> {
-        executable.elf.exported(self.exported_symbol).map(|_| Rc::new(self) as Rc<dyn Runtime>)
+        executable.elf.exported(self.exported_symbol)?;
+        let stream = self.dump_stream_symbols.iter().find_map(|name| executable.elf.exported(name));
+        Some(Rc::new(Self { dump_stream: stream.map(|symbol| symbol.value), ..self }))
     }
 
     fn function(&self, symbol: &str, file_of_lines: &str) -> Rc<Function> {
@@ -119,7 +131,11 @@ impl Runtime for Compiler {
                 .any(|word| self.frame_pointer_flags.contains(&word))
                 .then_some(())
         };
-        Some(Box::new(Names::new(*self, self.frame_pointer_flags.is_empty() || has_flag().is_some())))
+        let dump_stream = self.dump_stream.map(|address| address.wrapping_add(loaded.bias));
+        Some(Box::new(Names::new(
+            Self { dump_stream, ..*self },
+            self.frame_pointer_flags.is_empty() || has_flag().is_some(),
+        )))
     }
 
     fn generates_code(&self) -> bool {
@@ -144,8 +160,8 @@ impl Names {
         Self {
             compiler,
             keeps_frame_pointers,
-            map: Listing::new(Format::PerfMap),
-            dump: Listing::new(Format::Jitdump),
+            map: Listing::new(Format::PerfMap, None),
+            dump: Listing::new(Format::Jitdump, compiler.dump_stream),
         }
     }
 

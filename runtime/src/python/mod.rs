@@ -13,7 +13,7 @@ use bytemuck::{Pod, Zeroable};
 use object::elf::SHT_SYMTAB;
 use profcol_executable::{ElfAddress, Executable};
 
-use self::layout::{CALL_PER_FRAME, Layout, Offsets, PUBLISHED_BYTES};
+use self::layout::{Layout, Offsets, PUBLISHED_BYTES};
 use crate::tls::{Place, Variable};
 use crate::{Frames, Hooks, Loaded, Reader, Runtime, Walked};
 
@@ -36,7 +36,7 @@ enum ThreadState {
 struct Interpreter {
     layout: Layout,
     thread_state: ThreadState,
-    /// Up to 3.10, each native frame in here runs one Python frame.
+    /// The code that runs Python frames: up to 3.10, one in each of its native frames.
     evaluator: Vec<Range<u64>>,
 }
 
@@ -45,12 +45,15 @@ struct Interpreter {
 struct Unknown(String);
 
 pub(crate) fn recognize(executable: &Executable) -> Option<Rc<dyn Runtime>> {
-Some(match examine(executable)? { Ok(interpreter) => Rc::new(interpreter), Err(unknown) => Rc::new(unknown) })
+    Some(match examine(executable)? {
+        Ok(interpreter) => Rc::new(interpreter),
+        Err(unknown) => Rc::new(unknown),
+    })
 }
 
 /// The offsets at which an interpreter is read, for the test that compares them with its headers.
 pub fn python_offsets(executable: &Executable) -> Option<String> {
-Some(format!("{:?}", examine(executable)?.ok()?.layout))
+    Some(format!("{:?}", examine(executable)?.ok()?.layout))
 }
 
 fn examine(executable: &Executable) -> Option<Result<Interpreter, Unknown>> {
@@ -88,7 +91,6 @@ fn examine(executable: &Executable) -> Option<Result<Interpreter, Unknown>> {
     let Some(thread_state) = key.or_else(|| variable().map(ThreadState::Variable)) else {
         return unknown("its thread state is not found without the symbol PyGILState_GetThisThreadState");
     };
-    let evaluator = evaluator.filter(|_| layout.offsets.style == CALL_PER_FRAME);
     let evaluator =
         evaluator.map(|function| machine_code::whole_function(elf, &function)).unwrap_or_default();
     Some(Ok(Interpreter { layout, thread_state, evaluator }))

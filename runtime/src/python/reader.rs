@@ -66,7 +66,8 @@ impl Python {
     }
 
     fn learn(&mut self, walked: &Walked<'_>, entries: &[[u64; 2]]) {
-        if self.bytes > MAX_CACHE_BYTES {
+        let limit = MAX_CACHE_BYTES.min(walked.cache_bytes / 2);
+        if self.bytes > limit {
             (self.codes, self.files, self.bytes) = Default::default();
         }
         let codes = entries.iter().filter(|[_, rest]| *rest != ON_C_STACK);
@@ -83,7 +84,7 @@ impl Python {
         let (layout, wanted) = (self.interpreter.layout, missing.clone());
         let found = self.memory.as_ref().and_then(|memory| {
             memory.inspect(move |read| {
-                let mut budget = MAX_CACHE_BYTES;
+                let mut budget = limit;
                 let within_budget = |(address, print)| {
                     let code = code::read(&layout, &Direct(read), address, print);
                     budget =
@@ -128,13 +129,14 @@ impl Python {
         (&*function.file != "__init__").then_some(Frame { native, replaces: false, function, line })
     }
 
+    fn is_evaluator(&self, address: u64) -> bool {
+        self.interpreter.evaluator.iter().any(|part| part.contains(&address.wrapping_sub(self.bias)))
+    }
+
     /// The native frames that run `count` Python frames, one each.
     fn evaluators(&self, walked: &Walked<'_>, count: usize) -> Vec<usize> {
-        let is_evaluator = |address: u64| {
-            self.interpreter.evaluator.iter().any(|part| part.contains(&address.wrapping_sub(self.bias)))
-        };
         let mut found: Vec<_> =
-            (0..walked.addresses.len()).filter(|at| is_evaluator(walked.addresses[*at])).collect();
+            (0..walked.addresses.len()).filter(|at| self.is_evaluator(walked.addresses[*at])).collect();
         // The innermost has not linked its frame yet, or has unlinked it.
         if walked.is_whole && found.len() == count + 1 && found[0] <= 2 {
             found.remove(0);
@@ -148,7 +150,11 @@ impl Reader for Python {
         let chain = { walked.notes }.find_map(|note| {
             if let Note::Python { end, entries } = note { Some((end, entries)) } else { None }
         });
-        let Some((end, entries)) = chain else { return };
+        let Some((end, entries)) = chain else {
+            // BPF did not know yet that this is Python.
+            return frames.is_cut |=
+                walked.addresses.iter().skip(1).any(|address| self.is_evaluator(*address));
+        };
         frames.is_cut |= end != WHOLE;
         if end == CYCLIC {
             return;
