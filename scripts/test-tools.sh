@@ -2,7 +2,7 @@
 # The programs that the linters and tests run. What the system lacks goes under the target directory.
 
 TOOLS=$TARGET/integration
-PATH=$TOOLS/venv/bin:$PATH:/usr/sbin:$TOOLS/rust/bin
+PATH=$TOOLS/venv/bin:$PATH:/usr/sbin:$TOOLS/rust/bin:$TOOLS/node/node_modules/.bin
 
 # usage: from_conda_forge DIRECTORY PACKAGE...
 from_conda_forge() {
@@ -21,7 +21,8 @@ install_test_tools() {
         qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools runc buildah \
         llvm dwz debuginfod xz-utils erlang-base chromium fonts-dejavu-core tmux
     command -v go >/dev/null || install_missing golang-go
-    command -v node >/dev/null || install_missing nodejs
+    command -v npm >/dev/null || install_missing nodejs npm
+    [ -d "$TOOLS/node" ] || npm install --silent --prefix "$TOOLS/node" eslint@9 @eslint/js@9 globals@16
     command -v jcmd >/dev/null || install_missing default-jdk-headless
     if ! bpftool version >/dev/null 2>&1; then
         if grep -qi ubuntu /etc/os-release; then

@@ -2,13 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::{Pod, Zeroable};
 use profcol_unwind::page::{PAGE_BYTES, Page};
-use rustix::mm::{MapFlags, ProtFlags};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::time::ClockId;
 
 /// Lets aya copy any plain value to and from a map.
@@ -34,12 +34,49 @@ pub fn release_free_memory() {
     }
 }
 
+/// Unmaps this program's code and constants. Most of what has run so far runs only at the start, and the
+/// rest comes back from the page cache.
+pub fn release_startup_code() {
+    unsafe extern "C" {
+        static __ehdr_start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const __ehdr_start, &raw const etext);
+    let len = end.addr().saturating_sub(start.addr()) / PAGE_BYTES * PAGE_BYTES;
+    // SAFETY: these pages are read-only and backed by the file, so they come back with the same bytes.
+    let _ = unsafe { rustix::mm::madvise(start.cast_mut().cast(), len, Advice::LinuxDontNeed) };
+}
+
 fn owned_fd(result: libc::c_long) -> io::Result<OwnedFd> {
     if result < 0 {
         return Err(io::Error::last_os_error());
     }
     // SAFETY: the kernel just opened this descriptor, and nothing else holds it.
     Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
+}
+
+/// The length of each function of the loaded BPF programs, by its address. Listing them needs `CAP_SYS_ADMIN`.
+pub fn bpf_function_lengths() -> foldhash::HashMap<u64, u32> {
+    const GET_INFO: libc::c_int = 15;
+    const MAX_FUNCTIONS: usize = 256;
+    let mut all = foldhash::HashMap::default();
+    for program in aya::programs::loaded_programs().map_while(Result::ok).filter_map(|it| it.fd().ok()) {
+        let (mut starts, mut lengths) = ([0u64; MAX_FUNCTIONS], [0u32; MAX_FUNCTIONS]);
+        // `bpf_prog_info`, up to the counts and the addresses of these two lists.
+        let mut info = [0u64; 16];
+        info[13] = (MAX_FUNCTIONS as u64) << 32 | MAX_FUNCTIONS as u64;
+        (info[14], info[15]) = (starts.as_mut_ptr() as u64, lengths.as_mut_ptr() as u64);
+        let mut request = [
+            (size_of_val(&info) as u64) << 32 | program.as_fd().as_raw_fd() as u64,
+            info.as_mut_ptr() as u64,
+        ];
+        // SAFETY: the kernel writes only within the three arrays, whose sizes it is given.
+        if unsafe { libc::syscall(libc::SYS_bpf, GET_INFO, request.as_mut_ptr(), size_of_val(&request)) } == 0
+        {
+            all.extend(starts.into_iter().zip(lengths).filter(|(start, _)| *start != 0));
+        }
+    }
+    all
 }
 
 struct SharedMemory {

@@ -114,27 +114,32 @@ impl Elf {
 
     /// A section's bytes, decompressed, if they are at most `limit`.
     pub fn read_section(&self, section: &Section, limit: u64) -> Result<Vec<u8>, Error> {
-        let stored = self.contents.read(section.offset, section.size, limit)?;
         if !section.compressed {
-            return Ok(stored);
+            return self.contents.read(section.offset, section.size, limit);
         }
-        let (header, packed) = pod::from_bytes::<CompressionHeader64<Le>>(&stored)
-            .map_err(|()| Error::Corrupt("a compressed section has no header"))?;
-        let size = header.ch_size.get(Le);
+        let ((mut plain, size), mut bytes) = (self.stream_section(section)?, Vec::new());
         if size > limit {
             return Err(Error::TooLarge { size, limit });
         }
-        let mut bytes = Vec::new();
-        match header.ch_type.get(Le) {
-            elf::ELFCOMPRESS_ZLIB => {
-                flate2::bufread::ZlibDecoder::new(packed).take(size).read_to_end(&mut bytes)?
-            }
-            elf::ELFCOMPRESS_ZSTD => {
-                zstd::Decoder::with_buffer(packed)?.take(size).read_to_end(&mut bytes)?
-            }
-            _ => return Err(Error::Corrupt("a section is compressed with neither zlib nor zstd")),
-        };
+        plain.read_to_end(&mut bytes)?;
         Ok(bytes)
+    }
+
+    /// Unpacks a compressed section as it is read. Its size comes with it.
+    pub fn stream_section(&self, section: &Section) -> Result<(Box<dyn Read + '_>, u64), Error> {
+        let mut packed = self.contents.stream(section.offset, section.size);
+        let mut header = [0; size_of::<CompressionHeader64<Le>>()];
+        let header = packed
+            .read_exact(&mut header)
+            .ok()
+            .and_then(|()| pod::from_bytes::<CompressionHeader64<Le>>(&header).ok());
+        let (header, _) = header.ok_or(Error::Corrupt("a compressed section has no header"))?;
+        let size = header.ch_size.get(Le);
+        match header.ch_type.get(Le) {
+            elf::ELFCOMPRESS_ZLIB => Ok((Box::new(flate2::read::ZlibDecoder::new(packed).take(size)), size)),
+            elf::ELFCOMPRESS_ZSTD => Ok((Box::new(zstd::Decoder::new(packed)?.take(size)), size)),
+            _ => Err(Error::Corrupt("a section is compressed with neither zlib nor zstd")),
+        }
     }
 
     fn loaded_segments(&self) -> impl Iterator<Item = &Segment> {

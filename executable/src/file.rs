@@ -1,5 +1,5 @@
 use std::fs::Metadata;
-use std::io;
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 
 use sha2::{Digest, Sha256};
@@ -32,6 +32,17 @@ impl From<&Metadata> for FileIdentity {
 pub enum Contents {
     File(Handle),
     Memory(Vec<u8>),
+}
+
+struct Stream<'a>(&'a Contents, FileOffset);
+
+impl Read for Stream<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.0.read_at_most(self.1, into.len() as u64).map_err(io::Error::other)?;
+        into[..bytes.len()].copy_from_slice(&bytes);
+        self.1.0 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
 }
 
 impl Contents {
@@ -72,6 +83,10 @@ impl Contents {
     /// Reads up to `len` bytes, stopping at the end of the file.
     pub fn read_at_most(&self, offset: FileOffset, len: u64) -> Result<Vec<u8>, Error> {
         self.read(offset, len.min(self.size().saturating_sub(offset.0)), len)
+    }
+
+    pub(crate) fn stream(&self, offset: FileOffset, len: u64) -> impl Read {
+        BufReader::with_capacity(256 << 10, Stream(self, offset).take(len))
     }
 
     /// OpenTelemetry's hash of head, tail and length. Different programs can share it.

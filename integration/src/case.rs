@@ -75,6 +75,17 @@ pub struct Case {
     luggage: RefCell<Vec<PathBuf>>,
 }
 
+impl Drop for Case {
+    fn drop(&mut self) {
+        if std::thread::panicking()
+            && self.directory.path().read_dir().is_ok_and(|mut it| it.next().is_some())
+        {
+            eprintln!("The test's files stay in {}", self.directory.path().display());
+            self.directory.disable_cleanup(true);
+        }
+    }
+}
+
 impl Case {
     pub(crate) fn new(machine: Option<Machine>) -> Self {
         let directory =

@@ -170,6 +170,7 @@ impl Recording {
 
     /// Fails, and shows the others, unless `holds` for `share` of a fair number of samples.
     #[track_caller]
+    #[track_caller]
     pub fn assert_share(&self, share: f64, holds: impl Fn(&Sample) -> bool) {
         let mut others: BTreeMap<String, i64> = BTreeMap::new();
         for sample in self.samples.iter().filter(|sample| !holds(sample)) {
@@ -181,11 +182,12 @@ impl Recording {
             .map(|(chain, weight)| (-weight, &chain[..chain.floor_char_boundary(900)]))
             .collect();
         worst.sort_unstable();
-        worst.truncate(12);
+        worst.truncate(4);
         assert!(total >= 30, "there are only {total} samples");
         assert!(
             failing as f64 <= (1.0 - share) * total as f64,
-            "{failing} of {total} samples differ: {worst:#?}"
+            "{failing} of {total} samples differ: {worst:?}\nThe first is of {:?}",
+            self.samples.iter().find(|sample| !holds(sample)).map(|sample| &sample.resource)
         );
     }
 }

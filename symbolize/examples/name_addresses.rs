@@ -7,7 +7,8 @@ use std::io::{self, BufWriter, Write};
 use profcol_executable::{ElfAddress, Handle, Store};
 use profcol_symbolize::{DebugFiles, Symbolizer};
 
-const MEMORY_BYTES: usize = 8 << 30;
+/// The processor's default.
+const MEMORY_BYTES: usize = 128 << 20;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let path = std::env::args_os().nth(1).ok_or("usage: name_addresses FILE <ADDRESSES")?;

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use profcol_executable::{Elf, ElfAddress, Executable, GoFrame, GoTable};
 
+use crate::budget::Budget;
 use crate::debug_files::{DebugFiles, mini_debug_info};
 use crate::demangle::{demangle, is_mangled};
 use crate::dwarf::{Dwarf, RawFrame};
-use crate::paged::Budget;
 use crate::symbols::Symbols;
 use crate::{Frame, Frames, Function, Miss};
 
@@ -42,11 +42,8 @@ pub(crate) struct FileNames {
     /// Of the debug file, the small one inside, and the program.
     symbols: [Symbols; 3],
     remembered_bytes: usize,
-    dwarf: OnceCell<Option<Dwarf>>,
+    dwarf: Option<Option<Dwarf>>,
     budget: Rc<Budget>,
-    /// Once memory has run out, parts of the DWARF stay unread until it is opened anew.
-    is_short_of_memory: bool,
-    provisional: Vec<ElfAddress>,
     by_address: HashMap<ElfAddress, Result<Frames, Miss>>,
     functions: HashMap<(String, String), Rc<Function>>,
 }
@@ -57,10 +54,8 @@ impl FileNames {
             companions: OnceCell::new(),
             symbols: Default::default(),
             remembered_bytes: 0,
-            dwarf: OnceCell::new(),
+            dwarf: None,
             budget: budget.clone(),
-            is_short_of_memory: false,
-            provisional: Vec::new(),
             by_address: HashMap::default(),
             functions: HashMap::default(),
         }
@@ -68,26 +63,20 @@ impl FileNames {
 
     /// Whether a debug file that is missing so far would give more.
     pub fn could_improve(&self) -> bool {
-        self.companions
-            .get()
-            .is_some_and(|it| it.debug.is_none() && !matches!(self.dwarf.get(), Some(Some(_))))
+        self.companions.get().is_some_and(|it| it.debug.is_none() && !matches!(self.dwarf, Some(Some(_))))
     }
 
-    /// All but its DWARF.
     pub fn cache_bytes(&self) -> usize {
         let mini = self.companions.get().and_then(|it| it.mini.as_ref()).map_or(0, |elf| elf.contents.size());
-        self.remembered_bytes + mini as usize + self.symbols.iter().map(Symbols::heap_bytes).sum::<usize>()
+        let dwarf = self.dwarf.as_ref().and_then(Option::as_ref).map_or(0, Dwarf::heap_bytes);
+        self.remembered_bytes
+            + dwarf
+            + mini as usize
+            + self.symbols.iter().map(Symbols::heap_bytes).sum::<usize>()
     }
 
-    fn forget_addresses(&mut self) {
-        (self.by_address, self.functions, self.provisional, self.remembered_bytes) = Default::default();
-    }
-
-    pub fn forget_dwarf(&mut self) {
-        (self.dwarf, self.is_short_of_memory) = Default::default();
-        for address in self.provisional.drain(..) {
-            self.by_address.remove(&address);
-        }
+    pub fn unload_pages(&mut self) {
+        self.dwarf.iter_mut().flatten().for_each(|dwarf| dwarf.unload_beyond(0));
     }
 
     pub fn resolve(
@@ -100,8 +89,8 @@ impl FileNames {
         if let Some(known) = self.by_address.get(&address) {
             return known.clone();
         }
-        if self.remembered_bytes > self.budget.cache_bytes / 2 {
-            self.forget_addresses();
+        if self.remembered_bytes > self.budget.index_bytes() {
+            (self.by_address, self.functions, self.remembered_bytes) = Default::default();
         }
         let of_go = |GoFrame { name, file, line, start_line }| RawFrame {
             name: Some(name),
@@ -127,24 +116,23 @@ impl FileNames {
         files: &DebugFiles,
         address: ElfAddress,
     ) -> Vec<RawFrame> {
-        let (refusals, most_bytes) = (self.budget.refusals(), self.budget.cache_bytes / 4);
+        let most_bytes = self.budget.index_bytes();
         let Companions { debug, supplement, mini } =
             self.companions.get_or_init(|| Companions::find(executable, files, most_bytes));
         let open = || Dwarf::open(debug.as_ref().unwrap_or(executable), supplement.as_ref(), &self.budget);
-        let dwarf = self.dwarf.get_or_init(open).as_ref();
-        let from_dwarf = dwarf.map(|dwarf| dwarf.frames(address)).unwrap_or_default();
-        let is_doubtful = dwarf.is_some_and(|dwarf| dwarf.has_dropped_functions_over_code);
-        self.is_short_of_memory |= self.budget.refusals() > refusals;
-        if self.is_short_of_memory && from_dwarf.is_empty() {
-            self.provisional.push(address);
-        }
+        let from_dwarf = self
+            .dwarf
+            .get_or_insert_with(open)
+            .as_mut()
+            .map(|dwarf| dwarf.frames(address))
+            .unwrap_or_default();
 
         let mut tables = [debug.as_ref().map(|file| &file.elf), mini.as_ref(), Some(&executable.elf)]
             .into_iter()
             .zip(&mut self.symbols);
         let in_table =
             |(elf, symbols): (Option<&Elf>, &mut Symbols)| symbols.name_at(elf?, address, most_bytes);
-        combine(from_dwarf, is_doubtful, || tables.find_map(in_table))
+        combine(from_dwarf, || tables.find_map(in_table))
     }
 
     fn frame(&mut self, RawFrame { name, file, line, column, start_line }: RawFrame) -> Option<Frame> {
@@ -163,20 +151,13 @@ impl FileNames {
 }
 
 /// Settles the outermost frame's name between DWARF and the symbol.
-fn combine(
-    mut frames: Vec<RawFrame>,
-    is_doubtful: bool,
-    symbol: impl FnOnce() -> Option<String>,
-) -> Vec<RawFrame> {
+fn combine(mut frames: Vec<RawFrame>, symbol: impl FnOnce() -> Option<String>) -> Vec<RawFrame> {
     let in_dwarf = frames.last().and_then(|frame| frame.name.as_deref());
-    if !is_doubtful && in_dwarf.is_some_and(is_mangled) {
+    if in_dwarf.is_some_and(is_mangled) {
         return frames;
     }
     let symbol = symbol();
-    let agrees = in_dwarf
-        .zip(symbol.as_deref())
-        .is_some_and(|(name, symbol)| symbol.contains(name.split('<').next().unwrap_or(name)));
-    if frames.is_empty() || (is_doubtful && !agrees) {
+    if frames.is_empty() {
         return vec![RawFrame { name: symbol, ..RawFrame::default() }];
     }
     // DWARF gives a C++ function with internal linkage no namespace, and assembly often no name.

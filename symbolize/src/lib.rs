@@ -1,11 +1,11 @@
 //! Address to function, file, line and inlined callers.
 
+mod budget;
 mod debug_files;
 mod demangle;
 mod dwarf;
 mod file;
 mod kernel;
-mod paged;
 mod symbols;
 
 use std::rc::Rc;
@@ -15,15 +15,14 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use profcol_executable::{ElfAddress, Executable, FileId, GoTable, KERNEL_IMAGE_NAME, Store};
 
+use crate::budget::Budget;
 pub use crate::debug_files::{DebugFiles, Downloads};
 use crate::file::{Companions, FileNames};
 use crate::kernel::KernelSymbols;
-use crate::paged::Budget;
 
 const MAX_BUILDS: usize = 1000;
 const RETRY_INTERVAL: Duration = Duration::from_secs(600);
 const IDLE: Duration = Duration::from_secs(300);
-const DWARF_RESET_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Function {
@@ -74,13 +73,11 @@ pub struct Symbolizer {
     retried_at: Instant,
     kernel: KernelSymbols,
     budget: Rc<Budget>,
-    dwarf_reset_at: Instant,
-    refusals_at_reset: u64,
     evictions: u64,
 }
 
 impl Symbolizer {
-    /// Two thirds of `memory_bytes` are for debug information. Past that, names come from symbols alone.
+    /// Where debug information does not fit in `memory_bytes`, names come from symbols alone.
     pub fn new(memory_bytes: usize, debug_files: DebugFiles) -> Self {
         Self {
             files: HashMap::default(),
@@ -89,8 +86,6 @@ impl Symbolizer {
             retried_at: Instant::now(),
             kernel: KernelSymbols::default(),
             budget: Rc::new(Budget::new(memory_bytes)),
-            dwarf_reset_at: Instant::now(),
-            refusals_at_reset: 0,
             evictions: 0,
         }
     }
@@ -158,7 +153,7 @@ impl Symbolizer {
 
     /// How often debug information went unread for lack of memory.
     pub fn budget_refusals(&self) -> u64 {
-        self.budget.refusals()
+        self.budget.refusals.get()
     }
 
     /// How many files' names had to be forgotten for lack of memory.
@@ -168,7 +163,10 @@ impl Symbolizer {
 
     /// Forgets the files that were used longest ago, until the rest fit.
     fn make_room(&mut self) {
-        while self.all_names().map(|names| names.cache_bytes()).sum::<usize>() > self.budget.cache_bytes {
+        self.all_names().for_each(FileNames::unload_pages);
+        while self.all_names().map(|names| names.cache_bytes()).sum::<usize>() > self.budget.all_files_bytes()
+            && self.all_names().count() > 1
+        {
             let uses = self
                 .files
                 .values()
@@ -198,13 +196,6 @@ impl Symbolizer {
             self.retry_missing();
         }
         self.make_room();
-        // The names found so far are remembered, so starting over gives the memory to those still missing.
-        if self.budget.refusals() > self.refusals_at_reset
-            && self.dwarf_reset_at.elapsed() > DWARF_RESET_INTERVAL
-        {
-            self.all_names().for_each(FileNames::forget_dwarf);
-            (self.dwarf_reset_at, self.refusals_at_reset) = (Instant::now(), self.budget.refusals());
-        }
     }
 }
 

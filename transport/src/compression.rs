@@ -1,6 +1,7 @@
 use std::io::{self, Read, Write};
 
 use bytes::Bytes;
+use libdeflater::{CompressionLvl, Compressor};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,18 +67,17 @@ impl Compression {
 
     /// Appends `plain`, compressed, to `out`. Without a level it is a fast one.
     pub fn pack(self, plain: &[u8], level: Option<i32>, mut out: Vec<u8>) -> io::Result<Vec<u8>> {
-        // Level 1 of this zlib has no Huffman coding of its own, which costs a third more bytes.
-        let effort =
-            flate2::Compression::new(level.filter(|level| *level > 0).map_or(2, |level| level as u32));
         match self {
             Self::None => out.extend_from_slice(plain),
-            Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(&mut out, effort);
-                encoder.write_all(plain).and_then(|()| encoder.try_finish())?;
-            }
-            Self::Zlib | Self::Deflate => {
-                let mut encoder = flate2::write::ZlibEncoder::new(&mut out, effort);
-                encoder.write_all(plain).and_then(|()| encoder.try_finish())?;
+            Self::Gzip | Self::Zlib | Self::Deflate => {
+                let effort = CompressionLvl::new(level.filter(|level| *level > 0).unwrap_or(1));
+                let (mut compressor, start) = (Compressor::new(effort.unwrap_or_default()), out.len());
+                out.resize(start + compressor.gzip_compress_bound(plain.len()), 0);
+                let compress =
+                    if self == Self::Gzip { Compressor::gzip_compress } else { Compressor::zlib_compress };
+                let len = compress(&mut compressor, plain, &mut out[start..]).map_err(io::Error::other)?;
+                out.truncate(start + len);
+                out.shrink_to_fit();
             }
             Self::Zstd => out.extend(zstd::bulk::compress(plain, level.unwrap_or(1))?),
             Self::Snappy => out.extend(snap::raw::Encoder::new().compress_vec(plain)?),

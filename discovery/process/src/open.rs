@@ -25,9 +25,14 @@ fn link_to(handle: &File) -> String {
     format!("/proc/self/fd/{}", handle.as_raw_fd())
 }
 
+/// A time in the future is from before the clock was set back.
+fn is_no_later(stamp: SystemTime, time: SystemTime) -> bool {
+    stamp <= time || stamp > SystemTime::now()
+}
+
 fn unchanged_since(metadata: &Metadata, time: SystemTime) -> bool {
     let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
-    time.duration_since(UNIX_EPOCH).is_ok_and(|time| changed <= time)
+    UNIX_EPOCH.checked_add(changed).is_some_and(|changed| is_no_later(changed, time))
 }
 
 impl Task {
@@ -85,7 +90,7 @@ impl Task {
         let unchanged = unchanged_since(&metadata, mapped_at);
         let is_same = if metadata.ino() == mapping.inode {
             // Deleting or renaming a file changes it, but not its content.
-            unchanged || metadata.modified().is_ok_and(|written| written <= mapped_at)
+            unchanged || metadata.modified().is_ok_and(|written| is_no_later(written, mapped_at))
         } else {
             // On overlayfs, a mapping and its file can show different inodes.
             let path = fs::read_link(link_to(&handle)).ok()?;

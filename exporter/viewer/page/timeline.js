@@ -25,7 +25,7 @@ function pickedRange(prefix) {
 function rate(value, type) {
   const perSecond = (value * 1000) / times.step;
   if (type === "cpu/nanoseconds") return `${plain(perSecond / 1e9)} cores`;
-  return unitOf(type) === "nanoseconds" ? `${amount(perSecond, type)} per second` : amount(value, type);
+  return unitOf(type) === "nanoseconds" ? `${amount(perSecond, type)} per second` : `${amount(value, type)} per bar`;
 }
 
 export function drawTimeline({ timeline, valueType }, isServed) {

@@ -17,6 +17,7 @@ fn record(case: &Case, script: &str) -> Recording {
     case.recording("out.otlp")
 }
 
+#[track_caller]
 fn assert_runs(recording: &Recording, executable: &str, chain: &str) {
     let leaf = chain.trim_end_matches(';').rsplit(';').next().unwrap();
     let own = recording.only(|sample| sample.has(leaf) && sample.executable() == executable);
@@ -120,7 +121,7 @@ fn hidden_addresses_new_cpus_and_clock_steps(case: &Case) {
     let taskset = case.take_along(tools::program("taskset"));
     case.sandbox(&format!(
         "echo 2 >/proc/sys/kernel/kptr_restrict; echo 0 >/sys/devices/system/cpu/cpu1/online
-        start profcol profcol; ./shapes syscall; date -s 2001-02-03 >/dev/null; ./one
+        start profcol profcol; ./shapes syscall; sleep 3; ./shapes syscall; date -s 2001-02-03 >/dev/null; ./one
         echo 1 >/sys/devices/system/cpu/cpu1/online; sleep 6; {taskset} 2 ./two; date -s 2040-01-01 >/dev/null; stop profcol"
     ));
     let received = Recording::from_records(&case.bytes("received"));

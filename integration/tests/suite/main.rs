@@ -5,6 +5,7 @@ mod commands;
 mod correlation;
 mod deployment;
 mod diagnosis;
+mod endurance;
 mod export;
 mod files;
 mod identity;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
         correlation::add,
         deployment::add,
         diagnosis::add,
+        endurance::add,
         export::add,
         files::add,
         viewer::add,

@@ -100,19 +100,17 @@ service:
 }
 
 fn bpf_programs_have_names(case: &Case) {
-    // The filter is a BPF program that the kernel compiles and names, and that runs at each system call.
-    case.write(
-        "filtered.c",
-        "#include <linux/filter.h>\n#include <linux/seccomp.h>\n#include <sys/prctl.h>\n#include <unistd.h>
-        int main(void) { static struct sock_filter steps[4000];
-        for (int at = 0; at < 3999; at++) steps[at] = (struct sock_filter)BPF_STMT(at ? BPF_ALU | BPF_MUL : BPF_LD | BPF_W | BPF_ABS, 16);
-        steps[3999] = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4000, steps});
-        for (int call = 0; call < 200000; call++) getppid(); }",
+    case.shell(r#"cc -O2 -o filtered "$FIXTURES/native/filtered.c""#);
+    let is_slow = |sample: &Sample| {
+        sample.frames.last().is_some_and(|it| it.name.starts_with("bpf_prog_") && it.name.ends_with("_slow"))
+    };
+    record(case, "./filtered").assert_share(0.5, is_slow);
+    case.sandbox(
+        "./filtered >ready & await test -s ready; profcol record --frequency $HZ --pid $! -o earlier.otlp",
     );
-    case.shell("cc -O2 -o filtered filtered.c");
-    let recording = record(case, "./filtered");
-    recording.assert_share(0.5, |sample| sample.frames.last().unwrap().name.starts_with("bpf_prog_"));
+    case.recording("earlier.otlp").assert_share(0.5, is_slow);
+    // A seccomp filter has no name, and must not take that of the program before it.
+    record(case, "./filtered calls").assert_share(1.0, |sample| !sample.chain().contains("bpf_prog_"));
 }
 
 /// Has a gateway name each address of `program`, from the root to the leaf.

@@ -54,6 +54,8 @@ fn cases() -> Vec<[String; 5]> {
     ] {
         add(name, compiler, edit, "noreturn", format!("{start}ends_in_a_call;never_returns;"));
     }
+    // Only BPF can walk these, so they come once the profiler has caught up with the C libraries' tables.
+    all.sort_by_key(|[.., frame, _]| frame == "altstack" || frame == "large");
     all
 }
 

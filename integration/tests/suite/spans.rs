@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use profcol_integration::{Case, Kernel, Recording, Sample, Suite, tests, tools};
+use profcol_integration::{Case, Kernel, Machine, Recording, Sample, Suite, tests, tools};
 
 pub fn add(suite: &mut Suite) {
     for (name, compiler, library, program) in C_BUILDS {
@@ -105,7 +105,13 @@ pub fn assert_links(case: &Case, recording: &Recording, linked_share: f64) {
             function_of.get(&*format!("{trace} {span}")).is_some_and(|function| is_in(sample, function))
         })
     });
-    inside.assert_share(linked_share, |sample| sample.link.is_some());
+    // An emulated processor takes a noticeable part of the run to find the publisher.
+    let linked =
+        inside.samples.iter().filter(|sample| sample.link.is_some()).flat_map(|sample| &sample.timestamps);
+    let found_at = linked.min().filter(|_| matches!(case.machine(), Machine::Guest(_))).copied().unwrap_or(0);
+    inside
+        .only(|sample| sample.timestamps.iter().all(|time| *time >= found_at))
+        .assert_share(linked_share, |sample| sample.link.is_some());
     recording.only(|sample| is_in(sample, "outside")).assert_share(1.0, |sample| sample.link.is_none());
     assert_eq!(functions.len(), 2);
 }

@@ -25,11 +25,11 @@ fn a_person_clicks_through_a_live_profile(case: &Case) {
     case.shell(BUILD_CHAIN);
     case.sandbox(&format!(
         r#"profcol demo --set receivers.profiling.off_cpu_threshold=1 --set receivers.profiling.reporter_interval=500ms \
-            --set 'receivers.profiling.targets.include=[{{process.executable.name: chain}}, {{service.name: shop}}]' \
+            --set 'receivers.profiling.targets.include=[{{process.executable.name: chain}}, {{service.name: own}}]' \
             --set exporters.file.path=all --set exporters.file.format=proto \
             --set 'service.pipelines.profiles.exporters=[viewer, file]' >greeting 2>demo.log &
         await grep -q 'Open http://localhost:4343/' greeting
-        ./chain; trace=$(OTEL_SERVICE_NAME=shop {} "$FIXTURES/viewer/traced.py"); echo $trace >trace
+        ./chain; trace=$({} "$FIXTURES/viewer/traced.py"); echo $trace >trace
         has_names() {{ curl -s 'localhost:4343/api/report' | grep -q 'GET /checkout'; }}; await has_names; sleep 2
         {} $trace >seen
         PPROF_TMPDIR=. go tool pprof -top -sample_index=samples 'http://localhost:4343/debug/pprof/profile?seconds=900&where=service=chain' >top

@@ -19,7 +19,7 @@ use crate::debuginfod::Debuginfod;
 use crate::worker::{Job, Worker};
 
 const MAX_WAITING_BATCHES: usize = 256;
-const USUAL_MEMORY_BYTES: usize = 96 << 20;
+const USUAL_MEMORY_BYTES: usize = 128 << 20;
 const STACK_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader};
 use foldhash::HashMap;
 use profcol_executable::{KernelLayout, KernelModule};
 
-/// kallsyms gives no sizes. No BPF program or module function is taken to be longer than this.
+/// kallsyms gives no sizes. No function of a module is taken to be longer than this.
 const MAX_LOOSE_BYTES: u64 = 64 << 10;
 const MAX_LOOSE_SYMBOLS: usize = 200_000;
 
@@ -18,7 +18,7 @@ pub(crate) struct Kernel {
     /// The end and name of each function that lies in no known module, by its start.
     loose: BTreeMap<u64, (u64, String)>,
     scheduler: Option<std::ops::Range<u64>>,
-    has_read_loose: bool,
+    loose_read_at: Option<u64>,
     has_unknown_addresses: bool,
 }
 
@@ -56,10 +56,8 @@ impl Kernel {
                 .filter(|(_, (end, _))| address < *end)
                 .map(|(start, _)| *start)
         };
-        if find(&self.loose).is_none()
-            && !self.hides_addresses()
-            && !std::mem::replace(&mut self.has_read_loose, true)
-        {
+        if find(&self.loose).is_none() && !self.hides_addresses() && self.loose_read_at.is_none() {
+            self.loose_read_at = Some(profcol_ebpf::monotonic_nanos());
             self.read_loose();
         }
         let start = find(&self.loose);
@@ -82,15 +80,28 @@ impl Kernel {
                 name.to_owned(),
             ))
         };
+        let lengths = profcol_ebpf::bpf_function_lengths();
         for (start, name) in
             lines.filter(|line| line.ends_with(']')).filter_map(parse).take(MAX_LOOSE_SYMBOLS)
         {
-            self.loose.entry(start).or_insert((start.saturating_add(MAX_LOOSE_BYTES), name));
+            // Seccomp filters lie between the BPF programs, and have no symbols. A guess would misname them.
+            let len = if name.starts_with("bpf_") {
+                lengths.get(&start).map(|len| u64::from(*len))
+            } else {
+                Some(MAX_LOOSE_BYTES)
+            };
+            if let Some(len) = len {
+                self.loose.entry(start).or_insert((start.saturating_add(len), name));
+            }
         }
     }
 
     /// The kernel reports each BPF program that comes, with its name, or goes.
-    pub fn note_symbol(&mut self, start: u64, end: u64, name: Option<String>) {
+    pub fn note_symbol(&mut self, time: u64, start: u64, end: u64, name: Option<String>) {
+        // What was read since then is newer, and another program may have taken this one's place.
+        if name.is_none() && self.loose_read_at.is_some_and(|read_at| time < read_at) {
+            return;
+        }
         self.loose.extract_if(start..end.max(start), |_, _| true).for_each(drop);
         if let Some((_, (before_end, _))) = self.loose.range_mut(..start).next_back() {
             *before_end = start.min(*before_end);

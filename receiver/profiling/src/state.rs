@@ -69,7 +69,9 @@ impl State {
         while let Some(event) = self.sideband.next_until(time) {
             self.setup.counters.event_losses.add(usize::from(event.change == Change::Lost));
             match event.change {
-                Change::KernelSymbol { start, end, name } => self.kernel.note_symbol(start, end, name),
+                Change::KernelSymbol { start, end, name } => {
+                    self.kernel.note_symbol(event.time, start, end, name)
+                }
                 _ => self.processes.apply(event, &mut self.bpf),
             }
         }

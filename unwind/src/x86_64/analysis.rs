@@ -14,7 +14,9 @@ use crate::{Row, Source};
 /// Smaller gaps are the C runtime's stubs, which are in every file and hardly ever run.
 const MIN_GAP_BYTES: u64 = 256;
 const MAX_BYTES_PER_FILE: u64 = 4 << 20;
-const MAX_STEPS_PER_BYTE: usize = 8;
+/// Real code needs a quarter of this. Tables among the instructions would take any number.
+const MAX_STEPS_PER_BYTE: usize = 1;
+const SPARE_STEPS: usize = 256;
 /// `mov rax, 15; syscall`
 const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
@@ -135,6 +137,7 @@ pub(crate) fn rows_from_code(source: &Source<'_>, gaps: &[Range<u64>]) -> Vec<An
                 bounds: pair[0]..pair[1],
                 effects: &mut effects,
                 frames: BTreeMap::new(),
+                overwritten: Vec::new(),
                 steps: 0,
             };
             all.extend(walk.rows(starts.contains(&pair[0])).map(|rows| (rows, pair[1])));
@@ -150,6 +153,8 @@ struct Walk<'a> {
     effects: &'a mut InstructionInfoFactory,
     /// The frame before each instruction that has been reached, and the instruction's end.
     frames: BTreeMap<u64, (Frame, u64)>,
+    /// What the attempt in hand has replaced in `frames`.
+    overwritten: Vec<(u64, Option<(Frame, u64)>)>,
     steps: usize,
 }
 
@@ -176,16 +181,15 @@ impl Walk<'_> {
         while address < self.bounds.end && self.steps < self.step_limit() {
             let instruction = self.code.decoder(address).decode();
             if !self.frames.contains_key(&address) && !is_padding(&instruction) {
-                let before = self.frames.clone();
-                self.steps += before.len() / 16;
+                self.overwritten.clear();
                 let as_case = at_indirect_jump.and_then(|frame| self.follow(address, frame));
                 let as_function = || {
-                    self.frames.clone_from(&before);
+                    self.undo();
                     self.follow(address, Frame::AT_ENTRY).filter(|outcome| outcome.returns)
                 };
                 match as_case.or_else(as_function) {
                     Some(outcome) => at_indirect_jump = outcome.at_indirect_jump.or(at_indirect_jump),
-                    None => self.frames = before,
+                    None => self.undo(),
                 }
             }
             address =
@@ -216,8 +220,17 @@ impl Walk<'_> {
         rows.iter().any(|row| row.rule != Rule::Unsupported).then_some(rows)
     }
 
+    fn undo(&mut self) {
+        while let Some((address, before)) = self.overwritten.pop() {
+            match before {
+                Some(known) => self.frames.insert(address, known),
+                None => self.frames.remove(&address),
+            };
+        }
+    }
+
     fn step_limit(&self) -> usize {
-        MAX_STEPS_PER_BYTE * (self.bounds.end - self.bounds.start) as usize
+        SPARE_STEPS + MAX_STEPS_PER_BYTE * (self.bounds.end - self.bounds.start) as usize
     }
 
     fn follow(&mut self, start: u64, frame: Frame) -> Option<Outcome> {
@@ -240,7 +253,7 @@ impl Walk<'_> {
             }
             let instruction = Some(self.code.decoder(address).decode())
                 .filter(|it| !it.is_invalid() && self.steps < self.step_limit())?;
-            self.frames.insert(address, (frame, instruction.next_ip()));
+            self.overwritten.push((address, self.frames.insert(address, (frame, instruction.next_ip()))));
             let next = (instruction.next_ip(), frame.after(&instruction, self.effects)?);
             match instruction.flow_control() {
                 FlowControl::Return if !frame.can_return() => return None,

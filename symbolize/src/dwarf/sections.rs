@@ -1,0 +1,81 @@
+//! The DWARF of one file, and where its units begin.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use gimli::{DebugInfoOffset, DwarfSections, Reader, Result, SectionId};
+use profcol_executable::Executable;
+
+use super::paged::{Allowance, PagedReader, Pages};
+
+pub(super) type View<'a> = gimli::Dwarf<PagedReader<'a>>;
+pub(super) type Unit<'a> = gimli::Unit<PagedReader<'a>>;
+
+const NEEDED: [SectionId; 10] = [
+    SectionId::DebugInfo,
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugAranges,
+    SectionId::DebugLine,
+    SectionId::DebugLineStr,
+    SectionId::DebugRanges,
+    SectionId::DebugRngLists,
+    SectionId::DebugStr,
+    SectionId::DebugStrOffsets,
+];
+
+pub(super) struct Sections {
+    /// In the order of `NEEDED`, and then an empty one.
+    all: Vec<Pages>,
+    pub unit_starts: Vec<usize>,
+}
+
+impl Sections {
+    pub fn open(file: &Arc<Executable>, kept: &Allowance, scratch: &Rc<Allowance>) -> Result<Self> {
+        let found = NEEDED.into_iter().map(|id| file.elf.section(id.name())).chain([None]);
+        let all = found.map(|section| Pages::new(file, section, kept, scratch)).collect::<Result<_>>()?;
+        let (mut sections, mut start) = (Self { all, unit_starts: Vec::new() }, 0);
+        loop {
+            let info = gimli::DebugInfo::from(sections.reader(SectionId::DebugInfo));
+            let Ok(len) =
+                info.header_from_offset(DebugInfoOffset(start)).map(|it| it.length_including_self())
+            else {
+                break;
+            };
+            kept.spend(2 * size_of::<usize>())?;
+            sections.unit_starts.push(start);
+            start += len;
+            if scratch.left() < 1 << 20 || sections.unit_starts.len().is_multiple_of(64) {
+                sections.unload();
+            }
+        }
+        Ok(sections)
+    }
+
+    fn reader(&self, id: SectionId) -> PagedReader<'_> {
+        self.all[NEEDED.iter().position(|needed| *needed == id).unwrap_or(NEEDED.len())].reader()
+    }
+
+    pub fn view(&self) -> Result<View<'_>> {
+        DwarfSections::load(|id| Ok(self.reader(id))).map(|sections| sections.borrow(|reader| *reader))
+    }
+
+    pub fn text(&self, section: SectionId, offset: usize) -> Result<String> {
+        let mut reader = self.reader(section);
+        reader.skip(offset)?;
+        reader.read_null_terminated_slice()?.to_string_lossy().map(String::from)
+    }
+
+    /// The start of the unit that holds an entry.
+    pub fn unit_of(&self, offset: usize) -> Option<usize> {
+        self.unit_starts[..self.unit_starts.partition_point(|start| *start <= offset)].last().copied()
+    }
+
+    pub fn unload(&mut self) {
+        self.all.iter_mut().for_each(Pages::unload);
+    }
+}
+
+pub(super) fn unit_at<'a>(view: &View<'a>, start: usize) -> Result<Unit<'a>> {
+    view.unit(view.unit_header(DebugInfoOffset(start))?)
+}
