@@ -41,7 +41,9 @@ def small_go_program() -> bytes:
     parts = [table[start : start + GO_TABLE_BYTES] for start in starts]
     Path("table").write_bytes(b"".join([header, *parts, index, table[functions + first : functions + last]]))
     module = ".quad table, table + 72\n.org 176\n.quad 0x401000\n.org 320\n.quad table"
-    Path("go.s").write_text(f'.section .gopclntab, "a"\ntable: .incbin "table"\n.section .go.module, "aw"\n{module}\n')
+    Path("go.s").write_text(
+        f'.section .gopclntab, "a"\ntable: .incbin "table"\n.section .go.module, "aw"\n{module}\n'
+    )
     return made("go", "cc", "-nostdlib", "-static", "-s", "-Wl,-n", "-o", "go", "go.s")
 
 
@@ -50,9 +52,30 @@ def field(number: int, *parts: bytes) -> bytes:
 
 
 def seeds(profcol: Path) -> Iterator[tuple[str, bytes]]:
-    for flags in [[], ["-g", "-fno-asynchronous-unwind-tables"], ["-fno-asynchronous-unwind-tables", "-Wa,--gsframe"], ["-Wa,--gsframe"]]:
-        yield "cfi", made("tenant", "cc", "-O2", *flags, "-Wl,-z,noseparate-code", "-o", "tenant", FIXTURES / "tenant.c")
-    record: list[str | Path] = ["unshare", "--pid", "--fork", "--mount-proc", profcol, "record", "-F", "99", "-o", "a.otlp"]
+    for flags in [
+        [],
+        ["-g", "-fno-asynchronous-unwind-tables"],
+        ["-fno-asynchronous-unwind-tables", "-Wa,--gsframe"],
+        ["-Wa,--gsframe"],
+    ]:
+        yield (
+            "cfi",
+            made(
+                "tenant", "cc", "-O2", *flags, "-Wl,-z,noseparate-code", "-o", "tenant", FIXTURES / "tenant.c"
+            ),
+        )
+    record: list[str | Path] = [
+        "unshare",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        profcol,
+        "record",
+        "-F",
+        "99",
+        "-o",
+        "a.otlp",
+    ]
     request = made("a.otlp", *record, "--", "./tenant", "60000", "0", "1")
     yield "otlp", request
     yield "disk_queue", b"PCQ\x01" + bytes(12) + request
@@ -60,7 +83,13 @@ def seeds(profcol: Path) -> Iterator[tuple[str, bytes]]:
     yield "folded", made("a.folded", profcol, "convert", "a.otlp", "-o", "a.folded")
     yield "pprof", gzip.decompress(made("a.pb.gz", profcol, "convert", "a.otlp", "-o", "a.pb.gz"))
     yield "gopclntab", small_go_program()
-    tests = {"config": "config/src/tests.rs", "ottl": "processor/ottl/src/tests.rs", "otlp_json": "proto/src/tests.rs", "folded": "proto/src/folded.rs", "perf_map": "runtime/src/jit/records.rs"}
+    tests = {
+        "config": "config/src/tests.rs",
+        "ottl": "processor/ottl/src/tests.rs",
+        "otlp_json": "proto/src/tests.rs",
+        "folded": "proto/src/folded.rs",
+        "perf_map": "runtime/src/jit/records.rs",
+    }
     yield from ((parser, text) for parser, path in tests.items() for text in literals(path))
     yield from (("config", path.read_bytes()) for path in WORKSPACE.glob("deploy/examples/*.yaml"))
     load = struct.pack("<2IQ2I4Q", 0, 62, 0, 1, 1, 0x1000, 0x1000, 2, 0) + b"hot\0\x90\xc3"

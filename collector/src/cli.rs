@@ -243,7 +243,10 @@ mod tests {
     fn every_help_has_examples_that_parse() {
         let root = Cli::command();
         for command in root.get_subcommands().chain([&root]) {
-            let help = command.get_after_help().expect(command.get_name()).to_string();
+            let help = command
+                .get_after_help()
+                .unwrap_or_else(|| panic!("{} has no example", command.get_name()))
+                .to_string();
             for example in help.lines().skip(1).map(|line| line.trim().trim_start_matches("sudo ")) {
                 let words = example.split("  ").next().unwrap().split(' ').take_while(|word| *word != ">");
                 assert!(Cli::try_parse_from(words).is_ok(), "{example}");

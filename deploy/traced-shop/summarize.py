@@ -23,7 +23,9 @@ by_trace: defaultdict[str, Counter[str]] = defaultdict(Counter)
 for line in Path("profiles.json").read_text().splitlines():
     request = json.loads(line)
     tables = request["dictionary"]
-    for profile in (p for owner in request["resourceProfiles"] for s in owner["scopeProfiles"] for p in s["profiles"]):
+    for profile in (
+        p for owner in request["resourceProfiles"] for s in owner["scopeProfiles"] for p in s["profiles"]
+    ):
         for sample in profile["samples"]:
             entries = [tables["attributeTable"][index] for index in sample["attributeIndices"]]
             names = {tables["stringTable"][e["keyStrindex"]]: e["value"].get("stringValue") for e in entries}
@@ -32,10 +34,15 @@ for line in Path("profiles.json").read_text().splitlines():
                 span = " > ".join(dict.fromkeys([names["span.root.name"], names["span.name"]]))
                 by_span[span] += milliseconds
                 stack = " < ".join(frames(tables, sample["stackIndex"])[:FRAMES_SHOWN])
-                by_trace[tables["linkTable"][sample["linkIndex"]]["traceId"]][f"[{names['span.name']}] {stack}"] += milliseconds
+                by_trace[tables["linkTable"][sample["linkIndex"]]["traceId"]][
+                    f"[{names['span.name']}] {stack}"
+                ] += milliseconds
 
 trace_id = max(by_trace, key=lambda trace: by_trace[trace].total())
-for title, weights in [("CPU by span", by_span), (f"Stacks of trace {trace_id}, innermost first", by_trace[trace_id])]:
+for title, weights in [
+    ("CPU by span", by_span),
+    (f"Stacks of trace {trace_id}, innermost first", by_trace[trace_id]),
+]:
     print(f"\n{title}")
     for name, milliseconds in weights.most_common(8):
         print(f"{milliseconds:6} ms  {name}")

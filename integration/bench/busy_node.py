@@ -29,7 +29,9 @@ def main() -> None:
     parser.add_argument("--processes", type=int, default=1000, help="together they keep half a core busy")
     parser.add_argument("--executables", type=int, default=200)
     parser.add_argument("--execs", type=int, default=100, help="each second")
-    parser.add_argument("--exec-microseconds", type=int, default=1000, help="for which a short process is busy")
+    parser.add_argument(
+        "--exec-microseconds", type=int, default=1000, help="for which a short process is busy"
+    )
     parser.add_argument("--ready", type=Path, help="is written once all have started")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())

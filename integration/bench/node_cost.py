@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures profcol on a busy node, on an idle one, as many sidecars, and until a first whole stack. Needs root."""
+"""Measures a busy node, an idle one, many sidecars, and the time to a first whole stack. Needs root."""
 
 import argparse
 import signal
@@ -26,18 +26,28 @@ ROWS = {
     "delivered_per_s": "Samples delivered per second",
     "whole_percent": "Whole stacks (%)",
 }
-SIDECAR_ROWS = {"each_ms_per_s": "**CPU of each** (ms/s)", "machine_percent": "All, in % of the machine", "each_mib": "Memory of each (MiB)", "delivered_per_s": ROWS["delivered_per_s"]}
+SIDECAR_ROWS = {
+    "each_ms_per_s": "**CPU of each** (ms/s)",
+    "machine_percent": "All, in % of the machine",
+    "each_mib": "Memory of each (MiB)",
+    "delivered_per_s": ROWS["delivered_per_s"],
+}
 START_ROWS = {name: f"From the start of {name} (ms)" for name in ["the profiler", "rustc", "clang", "node"]}
-# Each pod keeps a fiftieth of a core busy.
+# Each pod keeps about a twentieth of a core busy.
 POD = """/usr/bin/python3 -c 'import time
-while True: sum(range(100_000)); time.sleep(0.1)' & exec "$@" """
+while True: sum(range(300_000)); time.sleep(0.1)' & exec "$@" """
 
 
 @contextmanager
 def load(log: IO[bytes], processes: int, executables: int, execs: int) -> Iterator[None]:
     with tempfile.NamedTemporaryFile() as ready:
         sizes = [f"--processes={processes}", f"--executables={executables}", f"--execs={execs}"]
-        command = [sys.executable, str(Path(__file__).with_name("busy_node.py")), *sizes, f"--ready={ready.name}"]
+        command = [
+            sys.executable,
+            str(Path(__file__).with_name("busy_node.py")),
+            *sizes,
+            f"--ready={ready.name}",
+        ]
         with running(command, log, signal.SIGTERM) as node:
             while not Path(ready.name).stat().st_size:
                 if node.poll() is not None:
@@ -47,7 +57,10 @@ def load(log: IO[bytes], processes: int, executables: int, execs: int) -> Iterat
 
 
 def busy(options: argparse.Namespace, command: list[str], log: IO[bytes]) -> dict[str, float]:
-    with profilers.backend(log) as samples, load(log, 1000 * options.scale, 200 * options.scale, options.execs):
+    with (
+        profilers.backend(log) as samples,
+        load(log, 1000 * options.scale, 200 * options.scale, options.execs),
+    ):
         cost = agent_cost.measure([command], options.warmup, options.seconds, log)
     return profilers.delivered(samples, cost, options.seconds, at_least=1)
 
@@ -64,13 +77,15 @@ def sidecars(options: argparse.Namespace, count: int, log: IO[bytes]) -> dict[st
     with profilers.backend(log) as samples, load(log, 0, 200, options.execs):
         cost = agent_cost.measure([command] * count, options.warmup + count / 2, options.seconds, log)
     each = {"each_ms_per_s": cost["total_ms_per_s"] / count, "each_mib": cost["memory_mib"] / count}
-    return profilers.delivered(samples, cost | each, options.seconds, at_least=0.02 * count)
+    return profilers.delivered(samples, cost | each, options.seconds, at_least=0.05 * count)
 
 
 def first_stacks(command: list[str], log: IO[bytes]) -> dict[str, float]:
-    sysroot = subprocess.run(["rustc", "--print", "sysroot"], capture_output=True, text=True, check=True).stdout.strip()
+    sysroot = subprocess.run(
+        ["rustc", "--print", "sysroot"], capture_output=True, text=True, check=True
+    ).stdout.strip()
     slow_rust = "#![allow(long_running_const_eval)] const _: () = loop {};"
-    slow_cxx = "constexpr int spin() { for (;;) {} } static_assert(spin());"
+    slow_cxx = "constexpr int spin() { for (;;) {} return 1; } static_assert(spin());"
     starts: dict[str, tuple[int, float]] = {}
     with profilers.backend(log) as samples, tempfile.TemporaryDirectory() as work:
         Path(work, "slow.rs").write_text(slow_rust)
@@ -106,7 +121,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=profilers.__doc__)
     cases = ["busy", "idle", "sidecars", "start"]
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
-    parser.add_argument("--scale", type=int, default=1, help="multiplies the processes, executables and sidecars")
+    parser.add_argument(
+        "--scale", type=int, default=1, help="multiplies the processes, executables and sidecars"
+    )
     parser.add_argument("--execs", type=int, default=100, help="each second")
     options = profilers.parse_and_enter(parser)
     commands, count = profilers.commands(options, HZ, python=True), 20 * options.scale
@@ -117,9 +134,15 @@ def main() -> None:
         rows = {key: ROWS[key] for key in ["total_ms_per_s", "memory_mib"]}
         print_table("An idle node", compare(commands, partial(idle, options)), rows)
     if "sidecars" in options.cases:
-        print_table("Sidecars", compare({str(count): count, "1": 1}, partial(sidecars, options)), SIDECAR_ROWS)
+        print_table(
+            "Sidecars", compare({str(count): count, "1": 1}, partial(sidecars, options)), SIDECAR_ROWS
+        )
     if "start" in options.cases:
-        print_table("First whole stack", compare(profilers.commands(options, 99, python=True), first_stacks), START_ROWS)
+        print_table(
+            "First whole stack",
+            compare(profilers.commands(options, 99, python=True), first_stacks),
+            START_ROWS,
+        )
 
 
 if __name__ == "__main__":

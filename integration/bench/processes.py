@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -40,8 +40,11 @@ def innermost(pid: int) -> int:
     """The process itself, or the one that it runs if it is `unshare`."""
     if Path(f"/proc/{pid}/comm").read_text() != "unshare\n":
         return pid
-    children = subprocess.run(["busybox", "pgrep", "-P", str(pid)], capture_output=True).stdout.split()
-    return int(children[0]) if children else pid
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            if f"\nPPid:\t{pid}\n" in status.read_text():
+                return int(status.parent.name)
+    return pid
 
 
 @contextmanager

@@ -52,7 +52,9 @@ def run_once(options: argparse.Namespace, hz: int, command: list[str], log: IO[b
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=profilers.__doc__)
     parser.add_argument("--hz", type=int, nargs="+", default=[19, 997])
-    parser.add_argument("--frames", nargs="+", choices=["native", "Python", "unnamed"], default=["native", "Python"])
+    parser.add_argument(
+        "--frames", nargs="+", choices=["native", "Python", "unnamed"], default=["native", "Python"]
+    )
     options = profilers.parse_and_enter(parser)
     for frames in options.frames:
         for hz in options.hz:

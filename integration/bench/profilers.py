@@ -46,12 +46,21 @@ def parse_and_enter(parser: argparse.ArgumentParser) -> argparse.Namespace:
 def commands(options: argparse.Namespace, hz: int, python: bool, names: bool = True) -> dict[str, list[str]]:
     pipeline = {"receivers": ["profiling"], "processors": ["symbolize"] * names, "exporters": ["otlp_grpc"]}
     config = {
-        "receivers": {"profiling": {"samples_per_second": hz, "interpreters": {"python": {"disabled": not python}}}},
+        "receivers": {
+            "profiling": {"samples_per_second": hz, "interpreters": {"python": {"disabled": not python}}}
+        },
         "processors": {"symbolize": None},
         "exporters": {"otlp_grpc": {"endpoint": ENDPOINT, "tls": {"insecure": True}}},
         "service": {"pipelines": {"profiles": pipeline}},
     }
-    found = {"profcol": [str(PROFCOL), "--config", "yaml:" + json.dumps(config), *(f"--set={s}" for s in options.set)]}
+    found = {
+        "profcol": [
+            str(PROFCOL),
+            "--config",
+            "yaml:" + json.dumps(config),
+            *(f"--set={s}" for s in options.set),
+        ]
+    }
     for name, command in options.peer:
         for key, value in {"hz": str(hz), "endpoint": ENDPOINT, "no_python": json.dumps(not python)}.items():
             command = command.replace("{" + key + "}", value)
@@ -100,16 +109,23 @@ def samples_of(request: dict[str, Any]) -> Iterator[Sample]:
 
     types = list(map(frame_type, tables["locationTable"]))
     for owner in request["resourceProfiles"]:
-        values = {it.get("key"): it["value"] for it in owner["resource"].get("attributes", [])}
+        values = {
+            it.get("key") or tables["stringTable"][it["keyStrindex"]]: it["value"]
+            for it in owner["resource"].get("attributes", [])
+        }
         pid = int(values.get("process.pid", {}).get("intValue", 0))
         for profile in (it for scope in owner["scopeProfiles"] for it in scope["profiles"]):
             for sample in profile.get("samples", []):
                 stack = tables["stackTable"][sample.get("stackIndex", 0)].get("locationIndices", [])
                 frames = [types[index] for index in stack]
-                yield from (Sample(pid, int(time) / 1e9, frames) for time in sample.get("timestampsUnixNano", []))
+                yield from (
+                    Sample(pid, int(time) / 1e9, frames) for time in sample.get("timestampsUnixNano", [])
+                )
 
 
-def delivered(samples: list[Sample], cost: dict[str, float], seconds: float, at_least: float) -> dict[str, float]:
+def delivered(
+    samples: list[Sample], cost: dict[str, float], seconds: float, at_least: float
+) -> dict[str, float]:
     start, seconds = cost["window_start"], seconds - UNREPORTED_SECONDS
     stacks = [sample.frame_types for sample in samples if start <= sample.seconds < start + seconds]
     if len(stacks) < at_least * seconds:

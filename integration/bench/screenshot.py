@@ -12,7 +12,9 @@ from processes import PROFCOL, WORKSPACE, await_port, enter_namespaces, running
 from profilers import WORKLOAD
 
 SOURCE = str(WORKSPACE / "integration/fixtures/chain/threads.rs")
-BUILDS = 'while :; do timeout 4 sh -c "while rustc --edition 2024 -O --emit obj -o $1/o $0; do :; done"; sleep 5; done'
+BUILDS = """while :; do
+    timeout 4 sh -c "while rustc --edition 2024 -O --emit obj -o $1/o $0; do :; done"; sleep 5
+done"""
 
 
 def main() -> None:
@@ -21,7 +23,10 @@ def main() -> None:
         await_port(4343)
         service = ["env", "OTEL_SERVICE_NAME=checkout", WORKLOAD]
         builds = ["env", "OTEL_SERVICE_NAME=builder", "sh", "-c", BUILDS, SOURCE, work]
-        with running(service, sys.stderr.buffer, signal.SIGKILL), running(builds, sys.stderr.buffer, signal.SIGKILL):
+        with (
+            running(service, sys.stderr.buffer, signal.SIGKILL),
+            running(builds, sys.stderr.buffer, signal.SIGKILL),
+        ):
             time.sleep(30)
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs profcol through churn, reloads and a backend that comes and goes, and fails if it leaks. Needs root."""
+"""Runs profcol through churn, reloads and outages of its backend, and fails if it leaks. Needs root."""
 
 import argparse
 import json
@@ -21,7 +21,14 @@ from report import number
 
 STEP_SECONDS = 10
 # By how much the last third may lie above the middle one: a share, and an amount.
-TOLERANCES = {"Resident memory (MiB)": (0.1, 2), "Descriptors": (0.1, 20), "BPF objects": (0.1, 2), "Process entries": (0.1, 20), "Table memory (MiB)": (0.1, 1), "Threads": (0, 2)}
+TOLERANCES = {
+    "Resident memory (MiB)": (0.1, 2),
+    "Descriptors": (0.1, 20),
+    "BPF objects": (0.1, 2),
+    "Process entries": (0.1, 20),
+    "Table memory (MiB)": (0.1, 1),
+    "Threads": (0, 2),
+}
 
 
 def metrics() -> dict[str, float]:
@@ -61,28 +68,46 @@ def main() -> None:
     options = parser.parse_args()
     go_collector()
     enter_namespaces()
-    node = [sys.executable, str(Path(__file__).with_name("busy_node.py")), "--processes=0", "--executables=5000", "--execs=20", "--exec-microseconds=5000"]
+    node = [
+        sys.executable,
+        str(Path(__file__).with_name("busy_node.py")),
+        "--processes=0",
+        "--executables=5000",
+        "--execs=20",
+        "--exec-microseconds=5000",
+    ]
     steps, seen = options.minutes * 60 // STEP_SECONDS, []
-    with tempfile.TemporaryFile() as log, running(node, log, signal.SIGTERM), ExitStack() as backend:
-        with running(profilers.commands(options, 199, python=True)["profcol"], log) as agent:
-            for step in range(steps):
-                # The backend is down for one minute in three. A reload would hide a leak, so all come early.
-                if step % 18 == 0:
-                    backend.enter_context(running(profilers.backend_command(Path(os.devnull)), log))
-                elif step % 18 == 12:
-                    backend.close()
-                if 0 < step < steps // 3 and step % 3 == 0:
-                    agent.send_signal(signal.SIGHUP)
-                time.sleep(STEP_SECONDS)
-                seen.append(observe(agent.pid))
-            totals = metrics()
+    command = profilers.commands(options, 199, python=True)["profcol"]
+    with (
+        tempfile.TemporaryFile() as log,
+        running(node, log, signal.SIGTERM),
+        ExitStack() as backend,
+        running(command, log) as agent,
+    ):
+        for step in range(steps):
+            # The backend is down for one minute in three. A reload would hide a leak, so all come early.
+            if step % 18 == 0:
+                backend.enter_context(running(profilers.backend_command(Path(os.devnull)), log))
+            elif step % 18 == 12:
+                backend.close()
+            if 0 < step < steps // 3 and step % 3 == 0:
+                agent.send_signal(signal.SIGHUP)
+            time.sleep(STEP_SECONDS)
+            seen.append(observe(agent.pid))
+        totals = metrics()
     print("| Median of each third | First | Middle | Last |\n|---|---|---|---|")
     leaks = []
     for name, (share, amount) in TOLERANCES.items():
         thirds = [median(it[name] for it in seen[steps * n // 3 : steps * (n + 1) // 3]) for n in range(3)]
         print("| " + " | ".join([name, *map(number, thirds)]) + " |")
         leaks += [name] * (thirds[2] > thirds[1] * (1 + share) + amount)
-    print("\n" + ", ".join(f"{name} {totals[name]:,.0f}" for name in ["samples_taken", "samples_sent", "samples_lost", "tables_evicted"]))
+    print(
+        "\n"
+        + ", ".join(
+            f"{name} {totals[name]:,.0f}"
+            for name in ["samples_taken", "samples_sent", "samples_lost", "tables_evicted"]
+        )
+    )
     if leaks:
         sys.exit("Still growing: " + ", ".join(leaks))
 

@@ -49,7 +49,11 @@ def python(mode: str) -> float:
 
 
 def go(mode: str) -> float:
-    return float(output(TARGET / "integration/spanlabels", f"-test.bench={mode.title()}").split(" ns/op")[0].split()[-1])
+    return float(
+        output(TARGET / "integration/spanlabels", f"-test.bench={mode.title()}")
+        .split(" ns/op")[0]
+        .split()[-1]
+    )
 
 
 def bpf(mode: str) -> float:
@@ -59,16 +63,29 @@ def bpf(mode: str) -> float:
         "exporters": {"nop": None},
         "service": {"pipelines": {"profiles": {"receivers": ["profiling"], "exporters": ["nop"]}}},
     }
-    workload = [sys.executable, "-c", PYTHON_SET_UP + PYTHON_WORKLOAD, str(WORKSPACE / "integration/bench/reference_workload.py")]
+    workload = [
+        sys.executable,
+        "-c",
+        PYTHON_SET_UP + PYTHON_WORKLOAD,
+        str(WORKSPACE / "integration/bench/reference_workload.py"),
+    ]
     with tempfile.TemporaryFile() as log, running(workload, log):
-        cost = agent_cost.measure([str(PROFCOL), "--config", "yaml:" + json.dumps(config)], 2, 4, log)
+        cost = agent_cost.measure([[str(PROFCOL), "--config", "yaml:" + json.dumps(config)]], 2, 4, log)
     return cost["bpf_ms_per_s"] * 1e6 / 997
 
 
 def main() -> None:
     if "--built" not in sys.argv:
-        subprocess.run(["cargo", "build", "--release", "-p", "profcol-otel", "--example", "span_cost"], cwd=WORKSPACE, check=True)
-        subprocess.run(["go", "test", "-c", "-o", TARGET / "integration/spanlabels"], cwd=WORKSPACE / "sdk/go", check=True)
+        subprocess.run(
+            ["cargo", "build", "--release", "-p", "profcol-otel", "--example", "span_cost"],
+            cwd=WORKSPACE,
+            check=True,
+        )
+        subprocess.run(
+            ["go", "test", "-c", "-o", TARGET / "integration/spanlabels"],
+            cwd=WORKSPACE / "sdk/go",
+            check=True,
+        )
         sys.argv.append("--built")
     enter_namespaces()
     measures: dict[str, Callable[[str], float]] = {

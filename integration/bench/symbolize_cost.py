@@ -32,11 +32,23 @@ def main() -> None:
     parser.add_argument("binary", help="has DWARF")
     parser.add_argument("--addresses", type=int, default=100_000)
     options = parser.parse_args()
-    build = ["cargo", "build", "--release", "-p", "profcol", "-p", "profcol-symbolize", "--example", "name_addresses"]
+    build = [
+        "cargo",
+        "build",
+        "--release",
+        "-p",
+        "profcol",
+        "-p",
+        "profcol-symbolize",
+        "--example",
+        "name_addresses",
+    ]
     subprocess.run(build, cwd=WORKSPACE, check=True)
     sections = subprocess.run(["readelf", "-SW", options.binary], capture_output=True, text=True).stdout
     start, size = (int(it, 16) for it in re.findall(r" \.text +\w+ +(\w+) \w+ (\w+)", sections)[0])
-    addresses = [f"{it:#x}" for it in sorted(random.Random(1).sample(range(start, start + size), options.addresses))]
+    addresses = [
+        f"{it:#x}" for it in sorted(random.Random(1).sample(range(start, start + size), options.addresses))
+    ]
     commands = {
         "profcol": [str(TARGET / "release/examples/name_addresses"), options.binary],
         "llvm-symbolizer": ["llvm-symbolizer", "--inlines", "--pretty-print", f"--obj={options.binary}"],

@@ -34,7 +34,9 @@ def since(started: float) -> float:
     return 1000 * (time.monotonic() - started)
 
 
-def with_file(browser: Browser, log: IO[bytes], convert: list[str], serve: list[str], path: str, frame: str) -> dict[str, float]:
+def with_file(
+    browser: Browser, log: IO[bytes], convert: list[str], serve: list[str], path: str, frame: str
+) -> dict[str, float]:
     started = time.monotonic()
     subprocess.run(convert, stdout=log, stderr=log, check=True)
     converted, page = since(started), browser.new_page()
@@ -50,7 +52,9 @@ def with_file(browser: Browser, log: IO[bytes], convert: list[str], serve: list[
 
 def send_a_million(recording: bytes) -> None:
     request, sent = ExportProfilesServiceRequest.FromString(recording), 0
-    profiles = [it for owner in request.resource_profiles for scope in owner.scope_profiles for it in scope.profiles]
+    profiles = [
+        it for owner in request.resource_profiles for scope in owner.scope_profiles for it in scope.profiles
+    ]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     while sent < 1_000_000:
         for profile in profiles:
@@ -94,8 +98,14 @@ def with_window(browser: Browser, log: IO[bytes], recording: bytes) -> dict[str,
 
 def main() -> None:
     enter_namespaces()
-    pprof = subprocess.run(["go", "tool", "-n", "pprof"], capture_output=True, text=True, check=True).stdout.strip()
-    with tempfile.TemporaryDirectory() as work, tempfile.TemporaryFile() as log, sync_playwright() as playwright:
+    pprof = subprocess.run(
+        ["go", "tool", "-n", "pprof"], capture_output=True, text=True, check=True
+    ).stdout.strip()
+    with (
+        tempfile.TemporaryDirectory() as work,
+        tempfile.TemporaryFile() as log,
+        sync_playwright() as playwright,
+    ):
         workload = str(Path(__file__).with_name("reference_workload.py"))
         record = [str(PROFCOL), "record", "--duration=5s", "-o", f"{work}/a.otlp", "--", workload]
         subprocess.run(record, stderr=log, check=True)
@@ -105,7 +115,10 @@ def main() -> None:
         for _ in range(3):
             ours = [str(PROFCOL), "convert", LARGE, "-o", f"{work}/out.pb.gz"], [str(PROFCOL), "view", LARGE]
             files["profcol"].append(with_file(browser, log, *ours, "/", "#flame div"))
-            theirs = [pprof, "-proto", f"-output={work}/out.pb.gz", LARGE], [pprof, "-no_browser", "-http=localhost:4343", LARGE]
+            theirs = (
+                [pprof, "-proto", f"-output={work}/out.pb.gz", LARGE],
+                [pprof, "-no_browser", "-http=localhost:4343", LARGE],
+            )
             files["go tool pprof"].append(with_file(browser, log, *theirs, "/ui/flamegraph", ".boxbg"))
             window["profcol"].append(with_window(browser, log, Path(work, "a.otlp").read_bytes()))
     print_table("large.cpu", files, ROWS)

@@ -170,7 +170,6 @@ impl Recording {
 
     /// Fails, and shows the others, unless `holds` for `share` of a fair number of samples.
     #[track_caller]
-    #[track_caller]
     pub fn assert_share(&self, share: f64, holds: impl Fn(&Sample) -> bool) {
         let mut others: BTreeMap<String, i64> = BTreeMap::new();
         for sample in self.samples.iter().filter(|sample| !holds(sample)) {

@@ -44,4 +44,11 @@ struct __attribute__((aligned(8))) hooks {
     struct python_layout python;
 };
 
-enum note_kind { NOTE_IDS = 1, NOTE_UNREADABLE_SPAN, NOTE_INVALID_SPAN, NOTE_LABEL, NOTE_STACK_POINTERS, NOTE_PYTHON };
+enum note_kind {
+    NOTE_IDS = 1,
+    NOTE_UNREADABLE_SPAN,
+    NOTE_INVALID_SPAN,
+    NOTE_LABEL,
+    NOTE_STACK_POINTERS,
+    NOTE_PYTHON
+};

@@ -26,6 +26,9 @@ pub struct Comparison<'a> {
     pub normalizes: bool,
 }
 
+/// A function's name, kind, file, self and total.
+type Listed<'a> = (&'a str, &'a str, usize, [i64; 2], [i64; 2]);
+
 /// Each pair has the subject's value and the base's.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,8 +40,7 @@ struct Report<'a> {
     samples: [i64; 2],
     /// What the base's values are multiplied by. It is absent unless there is a base.
     scale: Option<f64>,
-    /// The name, kind, file, self and total.
-    functions: Vec<(&'a str, &'a str, usize, [i64; 2], [i64; 2])>,
+    functions: Vec<Listed<'a>>,
     files: Vec<&'a str>,
     /// Upright and inverted, where asked for.
     flames: [Option<Flame>; 2],

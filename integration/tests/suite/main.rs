@@ -43,13 +43,14 @@ fn main() -> std::process::ExitCode {
         names::add,
         native::add,
         kubernetes::add,
-        spans::add,
         interop::add,
-        manual::add,
         pipelines::add,
         pprof::add,
         record::add,
         resilience::add,
+        // These two call cargo, and `scripts/test` keeps it busy at first.
+        spans::add,
+        manual::add,
     ] {
         add(&mut suite);
     }

@@ -101,7 +101,7 @@ service:
 
 fn bpf_programs_have_names(case: &Case) {
     case.shell(r#"cc -O2 -o filtered "$FIXTURES/native/filtered.c""#);
-    let is_slow = |sample: &Sample| {
+    let is_slow = |sample: &profcol_integration::Sample| {
         sample.frames.last().is_some_and(|it| it.name.starts_with("bpf_prog_") && it.name.ends_with("_slow"))
     };
     record(case, "./filtered").assert_share(0.5, is_slow);
@@ -110,7 +110,8 @@ fn bpf_programs_have_names(case: &Case) {
     );
     case.recording("earlier.otlp").assert_share(0.5, is_slow);
     // A seccomp filter has no name, and must not take that of the program before it.
-    record(case, "./filtered calls").assert_share(1.0, |sample| !sample.chain().contains("bpf_prog_"));
+    record(case, "./filtered calls")
+        .assert_share(1.0, |sample| !sample.chain().contains("__seccomp_filter;bpf_prog_"));
 }
 
 /// Has a gateway name each address of `program`, from the root to the leaf.

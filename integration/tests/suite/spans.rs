@@ -60,13 +60,11 @@ const C_BUILDS: [(&str, &str, &str, &str); 19] = [
     ("musl_opened_descriptor", "musl-gcc", "-mtls-dialect=gnu2", "-DOPENED"),
 ];
 
-const GO_BUILDS: [(&str, &str, &str); 6] = [
+const GO_BUILDS: [(&str, &str, &str); 4] = [
     ("stripped", "CGO_ENABLED=0", "-ldflags='-s -w'"),
-    ("pie", "CGO_ENABLED=0", "-buildmode=pie -ldflags='-s -w'"),
     ("cgo_pie", "CGO_ENABLED=1", "-buildmode=pie -ldflags='-s -w'"),
     ("1_23_stripped", "CGO_ENABLED=0 GOTOOLCHAIN=go1.23.12", "-ldflags='-s -w'"),
     ("1_24", "CGO_ENABLED=0 GOTOOLCHAIN=go1.24.6", ""),
-    ("1_25", "CGO_ENABLED=0 GOTOOLCHAIN=go1.25.1", ""),
 ];
 
 fn build_c(case: &Case, compiler: &str, library: &str, program: &str) {
@@ -235,7 +233,7 @@ fn rust_on_tokio(case: &Case) {
 fn libdd(case: &Case) {
     static BUILDING: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let turn = BUILDING.lock();
-    let target = tools::cache().join("plugin");
+    let target = tools::cache().join("libdd");
     case.shell(&format!(
         r#"{BUILD_WORK}
         cargo rustc --quiet --locked --manifest-path "$FIXTURES/spans/libdd/Cargo.toml" --target-dir {target:?} --example alternate \

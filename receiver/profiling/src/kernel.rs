@@ -32,7 +32,7 @@ impl Kernel {
     }
 
     /// Leaves out the frames of the tracepoint and of our own program.
-    pub fn from_scheduler<'a>(&self, frames: &'a [u64]) -> &'a [u64] {
+    pub fn below_tracepoint<'a>(&self, frames: &'a [u64]) -> &'a [u64] {
         let first = self.scheduler.as_ref().and_then(|code| frames.iter().position(|it| code.contains(it)));
         &frames[first.unwrap_or(0)..]
     }

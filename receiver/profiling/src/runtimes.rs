@@ -31,6 +31,9 @@ impl Memory for Inside<'_> {
 
 type Findings = Rc<[(&'static str, Rc<dyn Runtime>)]>;
 
+/// A runtime's name and bias, with its reader unless it has none or is turned off.
+type Found = (&'static str, u64, Option<Box<dyn Reader>>);
+
 /// The runtimes in each executable.
 pub(crate) struct Catalog {
     disabled: Vec<String>,
@@ -76,8 +79,7 @@ pub(crate) struct Runtimes {
     /// What its executables offer, and whether all of that has been resolved.
     offered: Hooks,
     is_resolved: bool,
-    /// Each runtime by its name and bias, with its reader unless it has none or is turned off.
-    found: Vec<(&'static str, u64, Option<Box<dyn Reader>>)>,
+    found: Vec<Found>,
     turned_off: Vec<&'static str>,
     is_generated_code_claimed: bool,
     is_plain_fork: Option<bool>,

@@ -167,7 +167,7 @@ impl State {
             cpu: sample.cpu,
             thread_name: *sample.thread_name,
             kernel_frames: if sample.is_wait {
-                self.kernel.from_scheduler(sample.kernel_frames)
+                self.kernel.below_tracepoint(sample.kernel_frames)
             } else {
                 sample.kernel_frames
             }

@@ -58,7 +58,8 @@ static int watch_switches(void) {
     return PyContext_AddWatcher(on_switch) < 0 ? -1 : 0;
 }
 #else
-static PyObject *run_watched(PyObject *context, PyObject *const *arguments, Py_ssize_t count, PyObject *names) {
+static PyObject *run_watched(PyObject *context, PyObject *const *arguments, Py_ssize_t count,
+                             PyObject *names) {
     if (count < 1) {
         PyErr_SetString(PyExc_TypeError, "run() missing 1 required positional argument");
         return NULL;
@@ -163,7 +164,8 @@ static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
                                   {NULL, NULL, 0, NULL}};
 
 PyMODINIT_FUNC PyInit__native(void) {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = functions};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1,
+                                     .m_methods = functions};
     active_span = PyContextVar_New("profcol_span", NULL);
     PyObject *module = active_span ? PyModule_Create(&definition) : NULL;
 #ifdef Py_GIL_DISABLED
