@@ -64,6 +64,9 @@ def seeds(profcol: Path) -> Iterator[tuple[str, bytes]]:
                 "tenant", "cc", "-O2", *flags, "-Wl,-z,noseparate-code", "-o", "tenant", FIXTURES / "tenant.c"
             ),
         )
+    for flag in ["-gdwarf-4", "-gdwarf-5", "-gz"]:
+        build = ["cc", "-O2", "-g", flag, "-Wl,-z,noseparate-code", "-o", "named"]
+        yield "dwarf", made("named", *build, FIXTURES / "tenant.c")
     record: list[str | Path] = [
         "unshare",
         "--pid",

@@ -53,6 +53,14 @@ impl Contents {
         }
     }
 
+    /// How many reads have been given up so far.
+    pub fn stalled_reads(&self) -> u64 {
+        match self {
+            Self::File(handle) => handle.stalled_reads(),
+            Self::Memory(_) => 0,
+        }
+    }
+
     pub(crate) fn modified(&self) -> Option<(i64, u32)> {
         match self {
             Self::File(handle) => handle.growth().map(|growth| growth.modified),

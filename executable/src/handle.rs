@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::ReadWriteFlags;
@@ -21,6 +22,7 @@ pub struct Handle {
     /// It is there until the drop.
     file: Option<Arc<File>>,
     pub(crate) identity: FileIdentity,
+    stalled_reads: AtomicU64,
 }
 
 /// What shows that a file has been written to.
@@ -34,7 +36,11 @@ pub struct Growth {
 impl Handle {
     /// This itself can stall, so it belongs inside [`Source::in_time`].
     pub fn new(file: File) -> io::Result<Self> {
-        Ok(Self { identity: FileIdentity::from(&file.metadata()?), file: Some(Arc::new(file)) })
+        Ok(Self {
+            identity: FileIdentity::from(&file.metadata()?),
+            file: Some(Arc::new(file)),
+            stalled_reads: AtomicU64::new(0),
+        })
     }
 
     /// Opens a plain file without leaving `root`, through links either. It can stall too.
@@ -63,6 +69,10 @@ impl Handle {
         })
     }
 
+    pub(crate) fn stalled_reads(&self) -> u64 {
+        self.stalled_reads.load(Relaxed)
+    }
+
     pub fn read_exact_at(&self, into: &mut [u8], offset: u64) -> io::Result<()> {
         let file = self.file.as_ref().ok_or(io::ErrorKind::NotFound)?;
         // What is in the page cache needs no helper.
@@ -74,6 +84,7 @@ impl Handle {
             let (file, mut bytes) = (file.clone(), vec![0; part.len()]);
             let read = Source::Device(self.identity.device)
                 .in_time(move || file.read_exact_at(&mut bytes, start).map(|()| bytes));
+            self.stalled_reads.fetch_add(read.is_none().into(), Relaxed);
             part.copy_from_slice(&read.ok_or_else(|| io::Error::other("its file system does not answer"))??);
         }
         Ok(())

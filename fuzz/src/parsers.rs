@@ -8,13 +8,14 @@ use profcol_proto::{file, folded, otlp, pprof, schema};
 use profcol_runtime::Memory;
 use profcol_runtime::jit::records;
 use profcol_runtime::process_context::ProcessContext;
+use profcol_symbolize::{DebugFiles, Symbolizer};
 use profcol_unwind::{Source, Table};
 
 pub type Parser = fn(&[u8]) -> Option<()>;
 
 const UNPACKED_BYTES: usize = 1 << 20;
 
-pub const ALL: [(&str, Parser); 11] = [
+pub const ALL: [(&str, Parser); 12] = [
     ("otlp", |bytes| written_and_read_again(&otlp::decode(bytes).ok()?.profiles)),
     ("otlp_json", json),
     ("pprof", |bytes| file::decode(bytes, UNPACKED_BYTES).ok()?.iter().try_for_each(written_and_read_again)),
@@ -22,6 +23,7 @@ pub const ALL: [(&str, Parser); 11] = [
     ("config", config),
     ("ottl", |bytes| profcol_ottl::run_alone(str::from_utf8(bytes).ok()?, &folded::decode("a;b 1").ok()?)),
     ("cfi", |bytes| table(&executable(bytes)?)),
+    ("dwarf", names),
     ("gopclntab", go),
     ("perf_map", generated_code),
     ("process_context", |bytes| {
@@ -61,6 +63,14 @@ fn table(executable: &Executable) -> Option<()> {
     drop(profcol_runtime::recognize(executable));
     let source = Source::read(executable, UNPACKED_BYTES as u64).ok()?;
     Table::compile(&source, 1024)?.store(&mut Vec::new(), &mut Vec::new()).map(drop)
+}
+
+fn names(bytes: &[u8]) -> Option<()> {
+    let executable = executable(bytes)?.into();
+    let mut symbolizer = Symbolizer::new(16 << 20, DebugFiles { directories: Vec::new(), downloads: None });
+    let mut resolve = symbolizer.in_file(&executable).ok()?;
+    ((0x500..0x1000).step_by(37).filter(|address| resolve(ElfAddress(*address)).is_ok()).count() > 0)
+        .then_some(())
 }
 
 fn go(bytes: &[u8]) -> Option<()> {

@@ -149,7 +149,8 @@ impl Case {
 
     /// Runs a script in the test's directory, outside any sandbox, and gives its stdout. It must not profile.
     pub fn shell(&self, script: &str) -> String {
-        output_of(Command::new("timeout").args([PATIENCE_SECONDS, "sh", "-c", &self.script(script)]))
+        // Compilers must not starve the profiler of a test that runs beside them.
+        output_of(Command::new("nice").args(["timeout", PATIENCE_SECONDS, "sh", "-c", &self.script(script)]))
     }
 
     fn with_loopback(&self, script: &str) -> String {

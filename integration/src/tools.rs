@@ -66,7 +66,8 @@ pub fn output_of(command: &mut Command) -> String {
 
 pub fn go_collector() -> &'static Path {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
-    let mut go = Command::new(program("go"));
+    let mut go = Command::new("nice");
+    go.arg(program("go"));
     BUILT.get_or_init(|| {
         let binary = cache().join("gocollector");
         go.current_dir(workspace().join("integration/gocollector")).env("CGO_ENABLED", "0");

@@ -42,6 +42,7 @@ pub(crate) struct FileNames {
     /// Of the debug file, the small one inside, and the program.
     symbols: [Symbols; 3],
     remembered_bytes: usize,
+    pub stalled_reads: u64,
     dwarf: Option<Option<Dwarf>>,
     budget: Rc<Budget>,
     by_address: HashMap<ElfAddress, Result<Frames, Miss>>,
@@ -54,6 +55,7 @@ impl FileNames {
             companions: OnceCell::new(),
             symbols: Default::default(),
             remembered_bytes: 0,
+            stalled_reads: 0,
             dwarf: None,
             budget: budget.clone(),
             by_address: HashMap::default(),

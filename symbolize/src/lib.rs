@@ -50,10 +50,12 @@ pub enum Miss {
     FileGone,
     FileChanged,
     NoDebugFile,
+    NoMemory,
 }
 
 impl Miss {
-    pub const ALL: [Self; 4] = [Self::NoSymbol, Self::FileGone, Self::FileChanged, Self::NoDebugFile];
+    pub const ALL: [Self; 5] =
+        [Self::NoSymbol, Self::FileGone, Self::FileChanged, Self::NoDebugFile, Self::NoMemory];
 
     pub fn reason(self) -> &'static str {
         match self {
@@ -61,6 +63,7 @@ impl Miss {
             Self::FileGone => "file gone",
             Self::FileChanged => "file changed",
             Self::NoDebugFile => "no debug file",
+            Self::NoMemory => "memory limit",
         }
     }
 }
@@ -101,6 +104,11 @@ impl Symbolizer {
         self.make_room();
         let new = || (FileNames::new(&self.budget), Instant::now());
         let (names, last_used) = self.files.entry(executable.id).or_insert_with(new);
+        // What was missed while its mount had stalled must not stay missing.
+        if names.stalled_reads != executable.elf.contents.stalled_reads() {
+            *names = FileNames::new(&self.budget);
+            names.stalled_reads = executable.elf.contents.stalled_reads();
+        }
         *last_used = Instant::now();
         let go = executable.go.as_ref().map(|program| GoTable::new(program, &executable.elf));
         let files = &self.debug_files;

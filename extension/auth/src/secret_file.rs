@@ -40,9 +40,11 @@ impl SecretFile {
 
     fn read(&self) -> Result<Arc<str>, String> {
         let mut text = String::new();
-        let read =
-            std::fs::File::open(&self.path).and_then(|file| file.take(MAX_BYTES).read_to_string(&mut text));
-        read.map_err(|error| format!("cannot read {}: {error}", self.path))?;
+        let read = std::fs::File::open(&self.path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
+        if read.map_err(|error| format!("cannot read {}: {error}", self.path))? as u64 > MAX_BYTES {
+            return Err(format!("{} is over {} MiB", self.path, MAX_BYTES >> 20));
+        }
         Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
     }
 }

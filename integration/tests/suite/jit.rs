@@ -19,8 +19,10 @@ const OWN_TMP: &str = "mount -t tmpfs tmp /tmp";
 const NODE: &str = "node --interpreted-frames-native-stack --no-turbo-inlining";
 
 fn record(case: &Case, command: &str) -> Recording {
+    // The checkout can be in `/tmp` too, so nothing of it is needed afterwards.
+    case.shell(r#"cp "$FIXTURES/jit/hot.js" ."#);
     case.sandbox(&format!(
-        "profcol record --frequency $HZ -o out.otlp -- unshare --pid --fork --mount-proc sh -c \"{OWN_TMP}; {command}\""
+        "profcol record --frequency $HZ -o out.otlp -- unshare --pid --fork --mount-proc sh -c \"{OWN_TMP}; cp -r . /tmp; cd /tmp; {command}\""
     ));
     case.recording("out.otlp")
 }
@@ -44,31 +46,26 @@ const THROUGH_NODE: [&str; 6] = ["node::Start", "outer", "RunInContext", "middle
 
 fn node_with_a_perf_map_in_a_container(case: &Case) {
     tools::program("node");
-    let recording = once_warm(record(case, &format!("{NODE} --perf-basic-prof $FIXTURES/jit/hot.js")));
+    let recording = once_warm(record(case, &format!("{NODE} --perf-basic-prof hot.js")));
     recording.assert_share(0.95, |sample| has_in_order(sample, &THROUGH_NODE));
     let hot =
         recording.samples.iter().flat_map(|sample| &sample.frames).find(|frame| frame.name == "hot").unwrap();
-    assert!(hot.kind() == "v8js" && hot.file.ends_with("jit/hot.js"), "{hot:?}");
+    assert!(hot.kind() == "v8js" && hot.file.ends_with("/tmp/hot.js"), "{hot:?}");
 }
 
 fn node_with_a_jitdump_has_lines(case: &Case) {
     tools::program("node");
-    once_warm(record(case, &format!("cd /tmp; {NODE} --perf-prof $FIXTURES/jit/hot.js"))).assert_share(
-        0.95,
-        |sample| {
-            has_in_order(sample, &THROUGH_NODE)
-                && sample.frames.iter().any(|frame| frame.name == "hot" && frame.line == 4)
-        },
-    );
+    once_warm(record(case, &format!("{NODE} --perf-prof hot.js"))).assert_share(0.95, |sample| {
+        has_in_order(sample, &THROUGH_NODE)
+            && sample.frames.iter().any(|frame| frame.name == "hot" && frame.line == 4)
+    });
 }
 
 fn erlang(case: &Case) {
     tools::program("erlc");
     case.shell(r#"erlc "$FIXTURES/jit/hot.erl""#);
-    let recording = record(
-        case,
-        "cp hot.beam /tmp; cd /tmp; erl +JPperf true +sbwt none +sbwtdcpu none +sbwtdio none -noshell -s hot main",
-    );
+    let recording =
+        record(case, "erl +JPperf true +sbwt none +sbwtdcpu none +sbwtdio none -noshell -s hot main");
     once_warm(recording).assert_share(0.95, |sample| {
         let mut frames = sample.frames.iter().filter(|frame| frame.kind() == "beam");
         ["hot:main/0", "hot:outer/1", "hot:middle/0", "hot:hot/2"]

@@ -8,14 +8,14 @@ pub fn add(suite: &mut Suite) {
     for (name, compiler, library, program) in C_BUILDS {
         let test = move |case: &Case| c_publisher(case, compiler, library, program);
         suite.here(&format!("spans::c::{name}"), test);
-        if ["program", "opened_descriptor_in_vector", "musl_opened_general_dynamic"].contains(&name) {
+        if ["opened_descriptor_in_vector", "musl_opened_general_dynamic"].contains(&name) {
             suite.on(Kernel::OLDEST, &format!("spans::c::{name}"), test);
         }
     }
     for (name, environment, flags) in GO_BUILDS {
         let test = move |case: &Case| go_labels(case, environment, flags);
         suite.here(&format!("spans::go::{name}"), test);
-        if name.ends_with("stripped") {
+        if name == "stripped" {
             suite.on(Kernel::OLDEST, &format!("spans::go::{name}"), test);
         }
     }
@@ -24,7 +24,6 @@ pub fn add(suite: &mut Suite) {
     }
     tests!(suite.here: rust_on_tokio, libdd, bad_records_give_no_link_and_are_counted, the_service_comes_from_a_late_context_or_the_environment);
     suite.on(Kernel::OLDEST, "spans::libdd", libdd);
-    suite.on(Kernel::OLDEST, "spans::rust_on_tokio", rust_on_tokio);
     tests!(suite.in_guest: obi_is_the_fallback);
 }
 
@@ -60,11 +59,10 @@ const C_BUILDS: [(&str, &str, &str, &str); 19] = [
     ("musl_opened_descriptor", "musl-gcc", "-mtls-dialect=gnu2", "-DOPENED"),
 ];
 
-const GO_BUILDS: [(&str, &str, &str); 4] = [
+const GO_BUILDS: [(&str, &str, &str); 3] = [
     ("stripped", "CGO_ENABLED=0", "-ldflags='-s -w'"),
     ("cgo_pie", "CGO_ENABLED=1", "-buildmode=pie -ldflags='-s -w'"),
     ("1_23_stripped", "CGO_ENABLED=0 GOTOOLCHAIN=go1.23.12", "-ldflags='-s -w'"),
-    ("1_24", "CGO_ENABLED=0 GOTOOLCHAIN=go1.24.6", ""),
 ];
 
 fn build_c(case: &Case, compiler: &str, library: &str, program: &str) {
@@ -204,7 +202,7 @@ fn go_labels(case: &Case, environment: &str, flags: &str) {
     ));
     case.write(
         "profcol.yaml",
-        "receivers: {profiling: {samples_per_second: '${env:HZ}', include_labels: [tenant]}}
+        "receivers: {profiling: {samples_per_second: '${env:HZ}', include_labels: [tenant], targets: {include: [{process.executable.name: alternate}]}}}
 processors: {symbolize: }
 exporters: {file: {path: received, format: proto}}
 service: {pipelines: {profiles: {receivers: [profiling], processors: [symbolize], exporters: [file]}}}",

@@ -111,7 +111,10 @@ impl Matcher {
                 && version.holds_for(Some(&scope.version.as_str().into()))
         };
         (self.services.is_empty()
-            || self.services.iter().any(|name| name.holds_for(resource.get("service.name"))))
+            || self
+                .services
+                .iter()
+                .any(|name| name.holds_for(resource.get(profcol_model::keys::SERVICE_NAME))))
             && (self.libraries.is_empty() || self.libraries.iter().any(is_library))
             && all(&self.resources, resource)
             && all(&self.attributes, own)

@@ -22,6 +22,7 @@ pub(crate) struct Job {
 pub(crate) struct Worker {
     store: Arc<Store>,
     config: Config,
+    memory_bytes: usize,
     debuginfod: Option<Debuginfod>,
     is_first: Cell<bool>,
     named: Meter,
@@ -35,6 +36,7 @@ impl Worker {
         Self {
             store: context.shared(""),
             config: config.clone(),
+            memory_bytes: config.memory_bytes(),
             debuginfod,
             is_first: Cell::new(true),
             named: context.counter("profcol_symbolize_locations_named", &[]),
@@ -49,7 +51,7 @@ impl Worker {
     pub fn run(self, inbox: &Receiver<Job>) {
         let downloads = self.debuginfod.clone().map(|it| Box::new(it) as _);
         let files = DebugFiles { directories: self.config.debug_directories.clone(), downloads };
-        let (mut symbolizer, mut arrivals) = (Symbolizer::new(self.config.memory_bytes(), files), 0);
+        let (mut symbolizer, mut arrivals) = (Symbolizer::new(self.memory_bytes, files), 0);
         loop {
             match inbox.recv_timeout(Duration::from_secs(60)) {
                 Ok(job) if !job.reply.is_closed() => {
@@ -87,6 +89,7 @@ impl Worker {
             symbolizer.load_kernel();
         }
         let mut builder = DictionaryBuilder::from(old.clone());
+        let mut name_bytes = 0;
         let mut found: Vec<(usize, Line)> = Vec::new();
         for of_mapping in unnamed.chunk_by(|a, b| a.0 == b.0) {
             let mapping = old.mapping(of_mapping[0].0);
@@ -105,18 +108,25 @@ impl Worker {
                 }
                 continue;
             }
-            let mut add_all =
-                |mut resolve: Result<&mut dyn FnMut(ElfAddress) -> Result<Frames, Miss>, Miss>| {
-                    for &(_, address, position) in of_mapping {
-                        let frames = resolve
-                            .as_mut()
-                            .map_err(|miss| *miss)
-                            .and_then(|resolve| resolve(ElfAddress(address)));
-                        count(frames.map(|frames| {
-                            found.extend(frames.iter().map(|frame| (position, line(frame, &mut builder))))
-                        }));
-                    }
-                };
+            let mut add_all = |mut resolve: Result<
+                &mut dyn FnMut(ElfAddress) -> Result<Frames, Miss>,
+                Miss,
+            >| {
+                for &(_, address, position) in of_mapping {
+                    let frames = resolve.as_mut().map_err(|miss| *miss).and_then(|resolve| {
+                        if name_bytes < self.memory_bytes / 2 {
+                            resolve(ElfAddress(address))
+                        } else {
+                            Err(Miss::NoMemory)
+                        }
+                    });
+                    count(frames.map(|frames| {
+                        found.extend(
+                            frames.iter().map(|frame| (position, line(frame, &mut builder, &mut name_bytes))),
+                        )
+                    }));
+                }
+            };
             let build_id = old.find(&mapping.attributes, keys::BUILD_ID_GNU).and_then(|id| id.as_str());
             let is_kernel = old.string(mapping.filename) == KERNEL_IMAGE_NAME;
             match (file.and_then(|file| self.store.get(file)), build_id) {
@@ -143,11 +153,17 @@ impl Worker {
     }
 }
 
-fn line(frame: &Frame, builder: &mut DictionaryBuilder) -> Line {
+fn line(frame: &Frame, builder: &mut DictionaryBuilder, name_bytes: &mut usize) -> Line {
+    let mut string = |text: &str| {
+        let known = builder.dictionary().strings.len();
+        let index = builder.string(text);
+        *name_bytes += if index.position() < known { 0 } else { text.len() };
+        index
+    };
     let function = Function {
-        name: builder.string(&frame.function.name),
-        system_name: builder.string(&frame.function.system_name),
-        filename: builder.string(&frame.function.file),
+        name: string(&frame.function.name),
+        system_name: string(&frame.function.system_name),
+        filename: string(&frame.function.file),
         start_line: frame.function.start_line.into(),
     };
     Line { function: builder.function(function), line: frame.line.into(), column: frame.column.into() }

@@ -69,6 +69,11 @@ impl Identity {
         }
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        let context = self.from_context.borrow().as_ref().map_or(0, Attributes::heap_bytes);
+        self.observed.heap_bytes() + self.from_environment.heap_bytes() + context
+    }
+
     pub fn attributes(&self) -> Attributes {
         let (mut all, context) = (self.observed.clone(), self.from_context.borrow());
         let declared =

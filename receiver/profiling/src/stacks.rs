@@ -100,6 +100,7 @@ impl Walker<'_> {
                 Err(NoImage::Generated) => Rules::FramePointers,
                 Err(NoImage::Unreadable) => Rules::Unreadable,
             };
+            self.process.is_outdated_in_bpf |= region.published_in.is_some();
             self.process.runs_generated_code |= matches!(region.rules, Rules::FramePointers);
         }
         let region = &self.process.regions.all()[position];

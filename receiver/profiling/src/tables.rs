@@ -129,6 +129,8 @@ impl TableCache {
                     .inspect(|table| missing = missing.saturating_sub(table.pages.len())),
             );
         }
+        // A wait can keep a table alive, and its pages are about to be reused.
+        self.by_file.retain(|_, table| evicted.iter().all(|gone| table.as_ptr() != Rc::as_ptr(gone)));
         evicted
     }
 }

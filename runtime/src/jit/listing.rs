@@ -19,7 +19,6 @@ const MAX_BACKLOG_BYTES: u64 = 64 << 20;
 /// Beyond this, the older half is forgotten.
 const MAX_ENTRIES: usize = 200_000;
 const BYTES_PER_ENTRY: usize = 64;
-const MAX_NAMED: usize = 8192;
 const OPEN_INTERVAL: u64 = Duration::from_millis(250).as_nanos() as u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +59,7 @@ pub(super) struct Listing {
     entries: BTreeMap<u64, Entry>,
     /// By the offset of the name.
     named: HashMap<u64, Named>,
+    named_bytes: usize,
 }
 
 fn read_name(file: &Text, name: Name) -> Option<Vec<u8>> {
@@ -82,6 +82,7 @@ impl Listing {
             pending_lines: (0, 0, 0),
             entries: BTreeMap::new(),
             named: HashMap::default(),
+            named_bytes: 0,
         }
     }
 
@@ -150,7 +151,9 @@ impl Listing {
         let mut is_within_line =
             self.format == Format::PerfMap && size.saturating_sub(self.position) > MAX_BACKLOG_BYTES;
         if is_within_line {
+            let seen = self.seen;
             self.start_over(None);
+            self.seen = seen;
             self.position = size - MAX_BYTES_AT_ONCE / 2;
         }
         let mut budget = MAX_BYTES_AT_ONCE;
@@ -214,8 +217,8 @@ impl Listing {
     pub fn name(&mut self, address: u64, compiler: &Compiler) -> Option<(Rc<Function>, u32)> {
         let start = self.start_of(address).filter(|_| !self.is_behind)?;
         let (Entry { name, lines: (distance, len), .. }, file) = (self.entries[&start], self.file.as_ref()?);
-        if self.named.len() >= MAX_NAMED.min(self.max_entries / 16) {
-            self.named.clear();
+        if self.named_bytes >= self.max_entries * BYTES_PER_ENTRY / 4 {
+            (self.named, self.named_bytes) = Default::default();
         }
         let named = match self.named.entry(name.offset) {
             std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
@@ -229,10 +232,9 @@ impl Listing {
                 let line = |(address, line, file)| (in_code(address), if file == source { line } else { 0 });
                 let texts = [&read_name(file, name)?[..], &source[..source.len().min(4096)]]
                     .map(|it| String::from_utf8_lossy(it).into_owned());
-                free.insert(Named {
-                    function: compiler.function(&texts[0], &texts[1]),
-                    lines: records::read_lines(&entries).map(line).take(4096).collect(),
-                })
+                let lines: Vec<_> = records::read_lines(&entries).map(line).take(4096).collect();
+                self.named_bytes += 128 + texts[0].len() + texts[1].len() + size_of_val(&*lines);
+                free.insert(Named { function: compiler.function(&texts[0], &texts[1]), lines })
             }
         };
         let passed = named.lines.partition_point(|(offset, _)| u64::from(*offset) <= address - start);
@@ -240,16 +242,12 @@ impl Listing {
     }
 
     pub fn tidy(&mut self) {
-        self.named = HashMap::default();
+        (self.named, self.named_bytes) = Default::default();
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let named = self
-            .named
-            .values()
-            .map(|it| 128 + it.function.name.len() + it.function.file.len() + 8 * it.lines.len());
         BYTES_PER_ENTRY * self.entries.len()
             + self.file.as_ref().map_or(0, Text::heap_bytes)
-            + named.sum::<usize>()
+            + self.named_bytes
     }
 }

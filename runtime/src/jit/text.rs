@@ -49,8 +49,13 @@ impl Text {
             let mut bytes = vec![0; (len - known) as usize];
             read(start + known, &mut bytes).filter(|()| bounds() == Some((start, end))).map(|()| bytes)
         })??;
-        // A flush in between would have put other bytes in the buffer.
-        if self.file.growth()?.size == size {
+        // A flush in between would have put other bytes in the buffer, and one under way leaves the file's own.
+        let len = more.len() as u64;
+        let mut last = vec![0; len.min(size) as usize];
+        let is_flushed = known == 0
+            && self.file.read_exact_at(&mut last, size.saturating_sub(len)).is_ok()
+            && last == more;
+        if !is_flushed && self.file.growth()?.size == size {
             self.buffered.1.truncate(known as usize);
             self.buffered.1.extend(more);
             self.buffered.0 = size;

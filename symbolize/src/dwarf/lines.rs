@@ -1,6 +1,6 @@
 //! One unit's line table.
 
-use gimli::{ColumnType, LineProgramHeader, Reader, Result};
+use gimli::{ColumnType, LineInstruction, LineProgramHeader, Reader, Result};
 
 use super::paged::{Allowance, PagedReader};
 use super::sections::{Unit, View};
@@ -67,6 +67,15 @@ impl Lines {
         scratch: &Allowance,
     ) -> Result<Self> {
         let Some(program) = unit.line_program.clone() else { return Ok(Self::default()) };
+        // No compiler adds files in this way, and gimli would keep any number of them.
+        let mut instructions = program.header().instructions();
+        while program.header().version() < 5
+            && let Some(next) = instructions.next_instruction(program.header())?
+        {
+            if matches!(next, LineInstruction::DefineFile(_)) {
+                return Ok(Self::default());
+            }
+        }
         let (mut machine, mut rows, mut sequences, mut first) =
             (program.rows(), Vec::<(u64, Place)>::new(), Vec::new(), 0);
         while let Some((_, row)) = machine.next_row()? {

@@ -139,6 +139,7 @@ impl Dwarf {
             }
         }
         for start in self.files[0].unit_starts.clone().into_iter().filter(|start| !listed.contains(start)) {
+            self.kept.check_time()?;
             self.unload_beyond(WARM_BYTES / 8);
             let view = view_of(&self.files)?;
             let found = unit_at(&view, start).and_then(|unit| view.unit_ranges(&unit));
@@ -215,11 +216,15 @@ impl Dwarf {
             start_line: 0,
         };
         let (mut place, mut frames) = (lines.place(address), Vec::new());
-        for scope in scopes.at(address) {
+        let mut chain = scopes.at(address).peekable();
+        while let Some(scope) = chain.next() {
+            if frames.len() == MAX_INLINED_FRAMES - 1 && chain.peek().is_some() {
+                place = Some(scope.call);
+                continue;
+            }
             let name = scope.name.and_then(|name| {
                 self.files.get(usize::from(name.file))?.text(name.section, name.offset as usize).ok()
             });
-            frames.truncate(MAX_INLINED_FRAMES - 1);
             frames.push(frame(
                 name.filter(|name| !name.is_empty()),
                 place.replace(scope.call).unwrap_or(Place::UNKNOWN),

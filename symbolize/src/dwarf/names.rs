@@ -93,7 +93,10 @@ impl<'a, 'v> Names<'a, 'v> {
             if self.units.len() >= MAX_OPEN_UNITS {
                 self.units.clear();
             }
-            self.units.insert((file, start), Rc::new(unit_at(self.view_of(file), start)?));
+            self.units.insert(
+                (file, start),
+                Rc::new(Unit { line_program: None, ..unit_at(self.view_of(file), start)? }),
+            );
         }
         let unit = self.units[&(file, start)].clone();
         let entry = unit.entry(UnitOffset(offset - start))?;

@@ -6,6 +6,7 @@ use std::fmt;
 use std::io::Read;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use gimli::{Error, LittleEndian, Reader, ReaderOffsetId, Result};
 use profcol_executable::{Executable, FileOffset, Section};
@@ -13,16 +14,18 @@ use profcol_executable::{Executable, FileOffset, Section};
 const FILE_PAGE_BITS: u32 = 13;
 const PACKED_PAGE_BITS: u32 = 16;
 const MAX_STRING_BYTES: usize = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Memory that may still be taken.
 pub(super) struct Allowance {
     left: Cell<usize>,
     was_short: Cell<bool>,
+    made_at: Instant,
 }
 
 impl Allowance {
     pub fn new(bytes: usize) -> Self {
-        Self { left: Cell::new(bytes), was_short: Cell::new(false) }
+        Self { left: Cell::new(bytes), was_short: Cell::new(false), made_at: Instant::now() }
     }
 
     pub fn left(&self) -> usize {
@@ -34,6 +37,11 @@ impl Allowance {
             self.left.get().checked_sub(bytes).ok_or(Error::Io).inspect_err(|_| self.was_short.set(true))?;
         self.left.set(left);
         Ok(())
+    }
+
+    /// For one piece of work, which a small file can make last for ever.
+    pub fn check_time(&self) -> Result<()> {
+        self.spend(if self.made_at.elapsed() < PATIENCE { 0 } else { usize::MAX })
     }
 
     pub fn give_back(&self, bytes: usize) {

@@ -11,6 +11,7 @@ use super::paged::{Allowance, PagedReader};
 use super::sections::{Unit, View};
 
 const NONE: u32 = u32::MAX;
+const STEPS_PER_TIME_CHECK: usize = 1000;
 
 pub(super) struct Scope {
     pub name: Option<Name>,
@@ -87,12 +88,16 @@ impl Scopes {
         first_code: u64,
         scratch: &Allowance,
     ) -> Result<Self> {
-        let (mut entries, mut attributes) = (unit.entries_raw(None)?, Vec::new());
+        let (mut entries, mut attributes, mut steps) = (unit.entries_raw(None)?, Vec::new(), 0);
         // The scopes around the entry in hand, each with its depth. One without code is `NONE`.
         let (mut all, mut ranges, mut around) = (Vec::new(), Vec::new(), Vec::<(isize, u32)>::new());
         while !entries.is_empty() {
             let depth = entries.next_depth();
             let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+            steps += 1 + abbreviation.attributes().len();
+            if steps > STEPS_PER_TIME_CHECK {
+                steps = scratch.check_time().map(|()| 0)?;
+            }
             while around.pop_if(|(outer, _)| *outer >= depth).is_some() {}
             let is_function = abbreviation.tag() == gimli::DW_TAG_subprogram;
             if !is_function && abbreviation.tag() != gimli::DW_TAG_inlined_subroutine {

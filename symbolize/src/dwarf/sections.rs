@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use gimli::{DebugInfoOffset, DwarfSections, Reader, Result, SectionId};
+use gimli::{AttributeValue, DebugInfoOffset, DwarfSections, Error, Reader, Result, Section, SectionId};
 use profcol_executable::Executable;
 
 use super::paged::{Allowance, PagedReader, Pages};
@@ -11,6 +11,8 @@ use super::paged::{Allowance, PagedReader, Pages};
 pub(super) type View<'a> = gimli::Dwarf<PagedReader<'a>>;
 pub(super) type Unit<'a> = gimli::Unit<PagedReader<'a>>;
 
+/// Of a unit's abbreviations, and of its list of files. gimli keeps a hundred times as much for either.
+const MAX_HEADER_BYTES: usize = 256 << 10;
 const NEEDED: [SectionId; 10] = [
     SectionId::DebugInfo,
     SectionId::DebugAbbrev,
@@ -77,5 +79,23 @@ impl Sections {
 }
 
 pub(super) fn unit_at<'a>(view: &View<'a>, start: usize) -> Result<Unit<'a>> {
-    view.unit(view.unit_header(DebugInfoOffset(start))?)
+    let header = view.unit_header(DebugInfoOffset(start))?;
+    let (mut table, offset) = (*view.debug_abbrev.reader(), header.debug_abbrev_offset());
+    table.truncate(table.len().min(offset.0.saturating_add(MAX_HEADER_BYTES)))?;
+    let abbreviations = gimli::DebugAbbrev::from(table).abbreviations(offset)?;
+    let root = header.entry(&abbreviations, header.root_offset())?;
+    for attribute in root.attrs() {
+        if let AttributeValue::DebugLineRef(lines) = attribute.value() {
+            check_line_header(*view.debug_line.reader(), lines.0)?;
+        }
+    }
+    Unit::new_with_abbreviations(view, header, Arc::new(abbreviations))
+}
+
+fn check_line_header(mut lines: PagedReader<'_>, offset: usize) -> Result<()> {
+    lines.skip(offset)?;
+    let (_, format) = lines.read_initial_length()?;
+    let version = lines.read_u16()?;
+    lines.skip(if version >= 5 { 2 } else { 0 })?;
+    if lines.read_length(format)? <= MAX_HEADER_BYTES { Ok(()) } else { Err(Error::UnsupportedOffset) }
 }

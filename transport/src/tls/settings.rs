@@ -75,8 +75,11 @@ fn read(key: &str, path: &str, inline: &Secret) -> Result<Option<Vec<u8>>, Strin
             key.replace("file", "pem")
         ));
     } else if !path.is_empty() {
-        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_PEM_BYTES).read_to_end(&mut pem));
-        read.map_err(|error| format!("cannot read tls.{key} `{path}`: {error}"))?;
+        let read =
+            std::fs::File::open(path).and_then(|file| file.take(MAX_PEM_BYTES + 1).read_to_end(&mut pem));
+        if read.map_err(|error| format!("cannot read tls.{key} `{path}`: {error}"))? as u64 > MAX_PEM_BYTES {
+            return Err(format!("tls.{key} `{path}` is over {} MiB", MAX_PEM_BYTES >> 20));
+        }
     } else if pem.is_empty() {
         return Ok(None);
     }
