@@ -5,6 +5,9 @@
 #include "snapshot.h"
 
 #define WAKEUP_INTERVAL_NS 5000000
+#define MAX_JUMPS 4
+
+enum { NEAR_JUMP = 0xe9, SHORT_JUMP = 0xeb };
 
 enum subject { LEFT_OUT, WITHOUT_USER_STACK, WITH_USER_STACK };
 
@@ -18,11 +21,27 @@ GLOBAL int walk_user_stack(u32 slot) {
     return END_TOO_DEEP;
 }
 
+// A jump leaves the frame as it is, so its target tells as well whether there is one. Tail calls end in jumps.
+GLOBAL u32 next_instruction(u64 address) {
+    u64 code = 0;
+#pragma nounroll
+    for (int jump = 0; jump < MAX_JUMPS; jump++) {
+        code = user_word(address);
+        if ((u8)code == SHORT_JUMP)
+            address += 2 + (s8)(code >> 8);
+        else if ((u8)code == NEAR_JUMP)
+            address += 5 + (s64)(s32)(code >> 8);
+        else
+            break;
+    }
+    return code;
+}
+
 INLINE int unwind(u32 slot, struct walk *walk) {
     walk->bp_at = walk->bx_at = walk->window_len = 0;
     if (walk->cursor.pc >> USER_ADDRESS_BITS)
         return END_BAD_FRAME;
-    read_user(&walk->cursor.code, sizeof(walk->cursor.code), walk->cursor.pc);
+    walk->cursor.code = next_instruction(walk->cursor.pc);
     int end = END_NOT_LOADED;
     if (walk->sample.generation) {
         if (settings.cross_check)

@@ -77,7 +77,7 @@ pub(crate) const BEAM: Compiler = Compiler {
     frame_pointer_flags: &["-JPperf"],
     without_frame_pointers: "start erl with +JPperf true",
     without_names: "start erl with +JPperf true",
-    parse: |symbol| (symbol.trim_start_matches('$'), "", 0),
+    parse: |symbol| (symbol.trim_start_matches('$').trim_end_matches("-CodeInfoPrologue"), "", 0),
     ..OTHER
 };
 
