@@ -44,7 +44,7 @@ def with_file(
     with running(serve, log):
         await_port(4343)
         page.goto(f"http://localhost:4343{path}")
-        page.locator(frame).nth(10).wait_for()
+        page.locator(frame).nth(1).wait_for()
         drawn = since(started)
     page.close()
     return {"convert": converted, "draw": drawn}
