@@ -37,6 +37,8 @@ def since(started: float) -> float:
 def with_file(
     browser: Browser, log: IO[bytes], convert: list[str], serve: list[str], path: str, frame: str
 ) -> dict[str, float]:
+    # The browser is still busy with the last page.
+    time.sleep(2)
     started = time.monotonic()
     subprocess.run(convert, stdout=log, stderr=log, check=True)
     converted, page = since(started), browser.new_page()

@@ -88,11 +88,19 @@ function paint() {
     let left = start;
     for (const child of node.children) {
       const width = widthOf(child) / widthOf(zoomed);
-      if (width * pixels >= MIN_PIXELS) waiting.push([child, left]);
+      if (width * pixels < MIN_PIXELS) continue;
+      waiting.push([child, left]);
       left += width;
     }
+    // Left blank, many narrow callees would look like the function's own time.
+    const narrow = start + (node.total - node.own) / widthOf(zoomed) - left;
+    if (graph.report.scale === null && node.parent && narrow * pixels >= 4) {
+      const rest = make("div", { className: "rest", title: "Frames too narrow to draw. The table lists them." }, "narrower frames");
+      rest.style.cssText = `left:${100 * left}%;width:${100 * narrow}%;top:${(node.depth + 1) * ROW_PIXELS}px`;
+      elements.append(rest);
+    }
   }
-  flame.style.height = `${graph.rows.length * ROW_PIXELS}px`;
+  flame.style.height = `${(graph.rows.length + 1) * ROW_PIXELS}px`;
   flame.replaceChildren(elements);
   graph.cursor = graph.rows.flat().find((element) => element.node.id === graph.cursor?.node.id) ?? graph.rows[zoomed.depth]?.[0];
   graph.cursor?.classList.add("cursor");

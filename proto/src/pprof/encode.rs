@@ -1,8 +1,5 @@
-use std::io::Write;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use foldhash::HashMap;
+use libdeflater::{CompressionLvl, Compressor};
 use profcol_model::keys::{BUILD_ID_GNU, BUILD_ID_GO, EXECUTABLE_NAME};
 use profcol_model::{
     AttributeIndex, Column, Dictionary, DictionaryBuilder, FunctionIndex, LinkIndex, LocationIndex,
@@ -48,8 +45,11 @@ fn write(dictionary: &Dictionary, columns: &[Column<'_>]) -> Vec<u8> {
     let Encoder { mut writer, strings, .. } = encoder;
     strings.dictionary().strings.iter().for_each(|text| writer.always_bytes(6, text));
 
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::new(3));
-    gzip.write_all(&writer.0).and_then(|()| gzip.finish()).expect("writing to memory cannot fail")
+    let mut compressor = Compressor::new(CompressionLvl::new(1).unwrap_or_default());
+    let mut packed = vec![0; compressor.gzip_compress_bound(writer.0.len())];
+    let len = compressor.gzip_compress(&writer.0, &mut packed).expect("it has room for the worst case");
+    packed.truncate(len);
+    packed
 }
 
 /// What makes samples one line of the profile.
