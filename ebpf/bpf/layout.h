@@ -13,6 +13,7 @@
 #define MAX_KERNEL_FRAMES 127
 #define MAX_WORDS (MAX_KERNEL_FRAMES + MAX_FRAMES + 1 + NOTE_WORDS)
 #define SNAPSHOT_PAGES 17
+#define OUTER_PAGES 15
 
 enum end {
     GO_ON,
@@ -120,8 +121,10 @@ struct snapshot_header {
     u32 frames_before;
     u64 time;
     u64 address;
+    // Of the pages after the first `SNAPSHOT_PAGES`.
+    u64 outer_address;
     struct cursor cursor;
-    s8 unreadable[24];
+    s8 unreadable[32];
 };
 
 struct wait {
@@ -150,4 +153,4 @@ struct settings {
 };
 
 _Static_assert(sizeof(struct leaf) == PAGE_BYTES && sizeof(struct span) * SPANS == PAGE_BYTES, "page size");
-_Static_assert(sizeof(struct sample_header) == 64 && sizeof(struct snapshot_header) == 192, "record size");
+_Static_assert(sizeof(struct sample_header) == 64 && sizeof(struct snapshot_header) == 208, "record size");

@@ -21,7 +21,8 @@ GLOBAL int walk_user_stack(u32 slot) {
     return END_TOO_DEEP;
 }
 
-// A jump leaves the frame as it is, so its target tells as well whether there is one. Tail calls end in jumps.
+// A jump leaves the frame as it is, so its target tells as well whether there is one. Tail calls end in
+// jumps.
 GLOBAL u32 next_instruction(u64 address) {
     u64 code = 0;
 #pragma nounroll

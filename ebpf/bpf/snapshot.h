@@ -5,8 +5,9 @@
 
 // A leaf function may keep saved registers this far below sp.
 #define RED_ZONE 128
+#define MAX_STACK_BYTES (64 << 20)
 
-INLINE int copy_stack(struct walk *walk, u64 address, const u32 pages) {
+INLINE int copy_stack(struct walk *walk, u64 address, u64 outer_address, const u32 pages) {
     const u64 bytes = sizeof(struct snapshot_header) + (u64)pages * PAGE_BYTES;
     // The other half of the ring stays free for samples.
     if (ring_query(&records, RING_UNREAD_BYTES) + bytes > settings.ring_bytes / 2)
@@ -20,11 +21,15 @@ INLINE int copy_stack(struct walk *walk, u64 address, const u32 pages) {
     snapshot->frames_before = walk->frame_count - walk->sample.kernel_frames;
     snapshot->time = walk->sample.time;
     snapshot->address = address;
+    snapshot->outer_address = outer_address;
     snapshot->cursor = walk->cursor;
     struct page *copy = (void *)(snapshot + 1);
 #pragma nounroll
-    for (u64 page = 0; page < pages; page++)
-        snapshot->unreadable[page] = (s8)read_user(&copy[page], PAGE_BYTES, address + page * PAGE_BYTES);
+    for (u64 page = 0; page < pages; page++) {
+        address = page == SNAPSHOT_PAGES ? outer_address : address;
+        snapshot->unreadable[page] = (s8)read_user(&copy[page], PAGE_BYTES, address);
+        address += PAGE_BYTES;
+    }
     ring_submit(snapshot, RING_NO_WAKEUP);
     return 1;
 }
@@ -45,10 +50,16 @@ GLOBAL int send_snapshot(u32 slot) {
     u64 bytes = to_arguments < to_thread_block ? to_arguments : to_thread_block;
     // The ring takes only sizes that are known when the program is loaded.
     if (bytes <= 3ULL * PAGE_BYTES)
-        return copy_stack(walk, address, 3);
+        return copy_stack(walk, address, 0, 3);
     if (bytes <= 6ULL * PAGE_BYTES)
-        return copy_stack(walk, address, 6);
+        return copy_stack(walk, address, 0, 6);
     if (bytes <= 10ULL * PAGE_BYTES)
-        return copy_stack(walk, address, 10);
-    return copy_stack(walk, address, SNAPSHOT_PAGES);
+        return copy_stack(walk, address, 0, 10);
+    if (bytes <= (u64)SNAPSHOT_PAGES * PAGE_BYTES || bytes > MAX_STACK_BYTES)
+        return copy_stack(walk, address, 0, SNAPSHOT_PAGES);
+    // A stack is seldom deep for its many frames. One is huge, as in rustc, and its callers lie at the far
+    // end.
+    u64 last_page = (address + bytes) & ~(PAGE_BYTES - 1ULL);
+    return copy_stack(walk, address, last_page - (OUTER_PAGES - 1ULL) * PAGE_BYTES,
+                      SNAPSHOT_PAGES + OUTER_PAGES);
 }

@@ -38,11 +38,12 @@ pub(crate) struct SnapshotHeader {
     frames_before: u32,
     pub time: u64,
     address: u64,
+    outer_address: u64,
     cursor: Cursor,
-    unreadable: [i8; 24],
+    unreadable: [i8; 32],
 }
 
-const _: () = assert!(size_of::<SampleHeader>() == 64 && size_of::<SnapshotHeader>() == 192);
+const _: () = assert!(size_of::<SampleHeader>() == 64 && size_of::<SnapshotHeader>() == 208);
 
 /// One run of one program under a PID: reuse of the PID and exec both change it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,7 +141,12 @@ impl Snapshot {
 
 impl StackMemory for Snapshot {
     fn word(&self, address: u64) -> Result<u64, End> {
-        let offset = address.wrapping_sub(self.header.address) as usize;
+        const INNER_BYTES: usize = 17 * PAGE_BYTES;
+        let inner = Some(address.wrapping_sub(self.header.address) as usize)
+            .filter(|offset| *offset <= INNER_BYTES - 8);
+        let offset = inner.unwrap_or(
+            (address.wrapping_sub(self.header.outer_address) as usize).saturating_add(INNER_BYTES),
+        );
         let bytes = self.stack.get(offset..).and_then(<[u8]>::first_chunk).ok_or(End::BeyondCopy)?;
         let unreadable = |offset: usize| self.header.unreadable.get(offset / PAGE_BYTES) != Some(&0);
         if unreadable(offset) || unreadable(offset + 7) {

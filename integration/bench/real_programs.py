@@ -13,7 +13,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from processes import PROFCOL, TARGET, WORKSPACE, enter_namespaces
+from processes import PROFCOL, WORKSPACE, enter_namespaces
 
 HZ = "499"
 ROOTS = {
@@ -143,14 +143,12 @@ def main() -> None:
     )
     for name in options.programs:
         tool, command = PROGRAMS[name]
-        kubernetes = TARGET / "integration/kubernetes/bin"
-        if not (shutil.which(tool) or (kubernetes / tool).exists()):
+        if not shutil.which(tool):
             print(f"| {name} | not installed | | | | |")
             continue
         with tempfile.TemporaryDirectory() as directory:
             Path(directory).chmod(0o777)
-            script = f"PATH=$PATH:{kubernetes}; {command}"
-            ours, theirs = with_profcol(script, directory), with_perf(script, directory)
+            ours, theirs = with_profcol(command, directory), with_perf(command, directory)
         whole = Counter(
             {stack: count for stack, count in ours.items() if not stack[0].startswith("[incomplete")}
         )

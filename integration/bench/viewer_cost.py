@@ -18,7 +18,7 @@ from processes import PROFCOL, WORKSPACE, await_port, enter_namespaces, running,
 from report import Runs, print_table
 
 LARGE = str(WORKSPACE / "../shared/testdata/pprof/large.cpu")
-WINDOW_MIB = 64
+WINDOW_MIB = 80
 ROWS = {"convert": "Convert to pprof (ms)", "draw": "From start to a drawn flame graph (ms)"}
 WINDOW_ROWS = {
     "samples": "Samples in the window",

@@ -43,7 +43,7 @@ struct Part {
 }
 
 impl Part {
-    /// It has no unused entries and no spare capacity, so that its counted size is its real one.
+    /// It has no unused entries and no spare capacity. An eighth is added for the gaps that merging leaves in the heap.
     fn merged(sources: &[&Profiles], arrivals: Range<Instant>, batches: usize) -> Self {
         let mut merger = Merger::default();
         sources.iter().for_each(|source| merger.add(source));
@@ -59,7 +59,7 @@ impl Part {
         }
         let overhead = OVERHEAD_PER_RESOURCE * (1 + profiles.resources.len())
             + OVERHEAD_PER_PROFILE * profiles.iter().count();
-        Self { arrivals, batches, bytes: profiles.heap_bytes() + overhead, profiles }
+        Self { arrivals, batches, bytes: profiles.heap_bytes() / 8 * 9 + overhead, profiles }
     }
 }
 
