@@ -101,10 +101,13 @@ pub fn assert_links(case: &Case, recording: &Recording, linked_share: f64) {
             function_of.get(&*format!("{trace} {span}")).is_some_and(|function| is_in(sample, function))
         })
     });
-    // An emulated processor takes a noticeable part of the run to find the publisher.
+    // How soon the publisher is found depends on the machine's load, and in a guest it takes much of the run.
+    if matches!(case.machine(), Machine::Host) {
+        inside.assert_share(0.9, |sample| sample.link.is_some());
+    }
     let linked =
         inside.samples.iter().filter(|sample| sample.link.is_some()).flat_map(|sample| &sample.timestamps);
-    let found_at = linked.min().filter(|_| matches!(case.machine(), Machine::Guest(_))).copied().unwrap_or(0);
+    let found_at = linked.min().copied().unwrap_or(0);
     inside
         .only(|sample| sample.timestamps.iter().all(|time| *time >= found_at))
         .assert_share(linked_share, |sample| sample.link.is_some());
