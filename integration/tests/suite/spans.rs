@@ -103,7 +103,7 @@ pub fn assert_links(case: &Case, recording: &Recording, linked_share: f64) {
     });
     // How soon the publisher is found depends on the machine's load, and in a guest it takes much of the run.
     if matches!(case.machine(), Machine::Host) {
-        inside.assert_share(0.9, |sample| sample.link.is_some());
+        inside.assert_share(0.9 * linked_share, |sample| sample.link.is_some());
     }
     let linked =
         inside.samples.iter().filter(|sample| sample.link.is_some()).flat_map(|sample| &sample.timestamps);

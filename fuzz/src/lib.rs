@@ -1,5 +1,7 @@
 //! Each parser, with what is done to its result in production. It gives nothing if the input is refused.
 
+use std::sync::LazyLock;
+
 use profcol_config::Config;
 use profcol_executable::{Contents, ElfAddress, Executable, GoTable};
 use profcol_model::Profiles;
@@ -11,11 +13,11 @@ use profcol_runtime::process_context::ProcessContext;
 use profcol_symbolize::{DebugFiles, Symbolizer};
 use profcol_unwind::{Source, Table};
 
-pub type Parser = fn(&[u8]) -> Option<()>;
+type Parser = fn(&[u8]) -> Option<()>;
 
 const UNPACKED_BYTES: usize = 1 << 20;
 
-pub const ALL: [(&str, Parser); 12] = [
+const ALL: [(&str, Parser); 12] = [
     ("otlp", |bytes| written_and_read_again(&otlp::decode(bytes).ok()?.profiles)),
     ("otlp_json", json),
     ("pprof", |bytes| file::decode(bytes, UNPACKED_BYTES).ok()?.iter().try_for_each(written_and_read_again)),
@@ -31,6 +33,15 @@ pub const ALL: [(&str, Parser); 12] = [
     }),
     ("disk_queue", queue_file),
 ];
+
+/// Runs the parser that the variable `PARSER` names.
+pub fn run(bytes: &[u8]) {
+    static CHOSEN: LazyLock<Parser> = LazyLock::new(|| {
+        let name = std::env::var("PARSER").unwrap_or_default();
+        ALL.into_iter().find(|(known, _)| *known == name).expect("PARSER names a parser").1
+    });
+    CHOSEN(bytes);
+}
 
 fn written_and_read_again(batch: &Profiles) -> Option<()> {
     let again = otlp::decode_current(&otlp::encode(batch)).expect("what was accepted can be sent on");
