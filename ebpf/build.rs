@@ -16,6 +16,7 @@ fn main() {
     let runtimes = listed_runtimes();
     write_abi(&runtimes, &out);
     write_dispatch(&runtimes, ["chain", "chain", "0"], &out);
+    write_dispatch(&runtimes, ["anchor", "anchor", "0"], &out);
     write_dispatch(&runtimes, ["step", "stepper", "END_NO_RULE"], &out);
 
     let flags = [

@@ -17,10 +17,11 @@ pub enum End {
     BeyondCopy,
     NoTableMemory,
     InterpreterCut,
+    CallerUnsure,
 }
 
 impl End {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Outermost,
         Self::TooDeep,
         Self::NoRule,
@@ -36,6 +37,7 @@ impl End {
         Self::BeyondCopy,
         Self::NoTableMemory,
         Self::InterpreterCut,
+        Self::CallerUnsure,
     ];
 
     pub fn from_code(code: u8) -> Option<Self> {
@@ -60,6 +62,7 @@ impl End {
             Self::BeyondCopy => "stack copy too short",
             Self::NoTableMemory => "table memory full",
             Self::InterpreterCut => "interpreter frames cut",
+            Self::CallerUnsure => "a caller may be missing",
         })
     }
 }

@@ -73,7 +73,7 @@ pub struct Extent {
     pub end: u64,
     /// Subtracted from the address on the way down.
     pub bias: u64,
-    /// A page, or the position of a runtime's layout.
+    /// A page, or the first two bytes of the detail of a runtime's rule.
     pub target: u32,
     pub kind: u32,
 }
@@ -86,7 +86,8 @@ pub enum RuleKind {
     Unsupported,
     Outermost,
     FramePointer,
-    /// A runtime steps the frame. The first byte of the detail is the position of its layout.
+    /// A runtime steps the frame. The first byte of the detail is the position of its layout, and the
+    /// second is 1 for code outside any file.
     Runtime,
     /// The kernel saved the interrupted registers on the stack.
     Signal,

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Cursor;
+use crate::{Anchor, Cursor};
 
 /// The stack is copied in pieces of this size, which divides every page size.
 pub const CHUNK_BYTES: usize = 4096;
@@ -72,6 +72,16 @@ pub struct RawFrame {
     pub frame: u32,
 }
 
+/// In place of the fingerprint of a raw frame: what the walker itself has to say of the frame's caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Gap {
+    /// The walk has resumed at an anchor.
+    Unwalked = 1,
+    /// The frame pointer may have been the caller's, which would then be missing.
+    Unsure,
+}
+
 /// Goes ahead of its sample, and is followed by whole chunks of the stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -85,6 +95,7 @@ pub struct SnapshotHeader {
     pub outer_address: u64,
     pub thread_pointer: u64,
     pub cursor: Cursor,
+    pub anchor: Anchor,
     pub unreadable: [i8; 32],
 }
 

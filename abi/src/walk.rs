@@ -10,6 +10,9 @@ pub const MAX_KERNEL_FRAMES: usize = 127;
 pub const SECTION_WORDS: usize = 320 + 513 + 3 * MAX_FRAMES;
 pub const MAX_WORDS: usize = MAX_KERNEL_FRAMES + MAX_FRAMES + 1 + SECTION_WORDS;
 pub const WINDOW_BYTES: usize = 1024;
+pub const OBJECT_BYTES: usize = 512;
+/// A word may start at any of its bytes.
+pub const OBJECT_BUFFER_BYTES: usize = OBJECT_BYTES + 8;
 pub const CACHED_RULES: usize = 1024;
 
 /// The frame that a walk has reached.
@@ -26,6 +29,16 @@ pub struct Cursor {
     pub after_call: u32,
     /// The first bytes at the interrupted `pc`, or 0.
     pub code: u64,
+}
+
+/// A frame further out, which a runtime has noted. A walk that fails before it resumes there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Anchor {
+    /// 0 if there is none.
+    pub pc: u64,
+    pub sp: u64,
+    pub frame_pointer: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -47,6 +60,7 @@ pub struct Walk {
     pub window_start: u64,
     pub window_len: u64,
     pub thread_pointer: u64,
+    pub anchor: Anchor,
     pub found: Rule,
     pub root: u32,
     /// Counts all of `words`.
@@ -59,8 +73,12 @@ pub struct Walk {
     pub loaded_layout: u8,
     pub layouts: LayoutList,
     pub layout: Layout,
-    /// For the runtime that is running.
+    /// For the runtime that is running. It is zeroed when its layout is loaded.
     pub scratch: [u64; 6],
+    /// The object or frame that a stepper has read last.
+    pub object: [u8; OBJECT_BUFFER_BYTES],
+    /// For the architecture's look at the instructions ahead.
+    pub lookahead: [u64; 48],
     pub sample: SampleHeader,
     /// Kernel frames, user frames, and then sections.
     pub words: [u64; MAX_WORDS],

@@ -16,5 +16,6 @@ INLINE bool load_layout(struct walk *walk, u64 position) {
     OPAQUE(position);
     walk->layout = all[position % MAX_LAYOUTS];
     walk->loaded_layout = position + 1;
+    __builtin_memset(walk->scratch, 0, sizeof(walk->scratch));
     return 1;
 }

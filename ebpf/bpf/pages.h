@@ -69,7 +69,7 @@ GLOBAL int find_rule(u32 slot, u64 address) {
         return GO_ON;
     }
     if (kind == EXTENT_KIND_RUNTIME) {
-        walk->found = (struct rule){.kind = RULE_KIND_RUNTIME, .detail = {id}};
+        walk->found = (struct rule){.kind = RULE_KIND_RUNTIME, .detail = {id, id >> 8}};
         return GO_ON;
     }
     if (kind == EXTENT_KIND_FRAME_POINTERS) {

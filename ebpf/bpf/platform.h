@@ -34,5 +34,5 @@ static _Thread_local struct host {
 // The stack as it was at the sample, and the rest of the process's memory as it is now.
 #define read_stack(into, size, address) host.read_stack(host.context, into, size, address)
 #define read_user(into, size, address) host.read_user(host.context, into, size, address)
-#define find_rule(slot, address) host.find_rule(host.context, address, &host.walk->found)
+#define find_rule(slot, address) ((void)(slot), host.find_rule(host.context, address, &host.walk->found))
 #endif

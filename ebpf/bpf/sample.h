@@ -8,7 +8,7 @@
 enum subject { LEFT_OUT, WITHOUT_USER_STACK, WITH_USER_STACK };
 
 INLINE int unwind(u32 slot, struct walk *walk) {
-    walk->saved_at[0] = walk->saved_at[1] = walk->window_len = 0;
+    walk->saved_at[0] = walk->saved_at[1] = walk->window_len = walk->anchor.pc = 0;
     if (walk->cursor.pc >> USER_ADDRESS_BITS)
         return END_BAD_FRAME;
     walk->cursor.code = next_instruction(walk->cursor.pc);
@@ -96,7 +96,7 @@ GLOBAL int finish_sample(u32 slot, int end, int subject) {
     walk->raw_frame_count = 0;
     walk->sample.end = end ? end : unwind(slot, walk);
     walk->sample.user_frames = walk->word_count - walk->sample.kernel_frames;
-    if (subject == WITH_USER_STACK && walk->layouts.count)
+    if (subject == WITH_USER_STACK && (walk->layouts.count || walk->raw_frame_count))
         add_sections(slot);
 
     // User space reads on a timer. It is woken early only to learn of new code or to make room.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Hands an unfinished walk to user space, with a copy of the stack.
 #pragma once
+#include "resume.h"
 #include "task.h"
 
 #define MAX_STACK_BYTES (64 << 20)
@@ -21,6 +22,7 @@ INLINE int copy_stack(struct walk *walk, u64 address, u64 outer_address, const u
     snapshot->outer_address = outer_address;
     snapshot->thread_pointer = walk->thread_pointer;
     snapshot->cursor = walk->cursor;
+    snapshot->anchor = walk->anchor;
     u8(*copy)[CHUNK_BYTES] = (void *)(snapshot + 1);
 #pragma nounroll
     for (u64 chunk = 0; chunk < chunks; chunk++) {
@@ -34,6 +36,7 @@ INLINE int copy_stack(struct walk *walk, u64 address, u64 outer_address, const u
 
 GLOBAL int send_snapshot(u32 slot) {
     fetch_callee_saved(slot);
+    find_anchor(slot);
     struct walk *walk = walk_of(slot);
     if (!walk)
         return 0;

@@ -4,12 +4,47 @@
 // Such a runtime's `step.h` has `GLOBAL int NAME_step(u32 slot)`. It finds the frame in `walk->cursor`. It
 // leaves a rule and gives `GO_ON`, or calls `enter_caller` and gives `STEPPED`, or says why the walk ends.
 // It runs in user space too, so it reads the stack only with `read_stack` or `stack_word`.
+//
+// It may also have an `anchor.h`, whose `GLOBAL int NAME_anchor(u32 slot)` fills in `walk->anchor` from what the
+// running thread has noted.
 #pragma once
+#include "checks.h"
 #include "layouts.h"
+
+// The offset is bounded for the verifier.
+#define IN_OBJECT(type, offset) (*(const type *)object_at(walk, offset))
+
+INLINE const u8 *object_at(const struct walk *walk, u64 offset) {
+    OPAQUE(offset);
+    return walk->object + offset % OBJECT_BYTES;
+}
+
+INLINE bool read_object(struct walk *walk, u64 address, u64 bytes) {
+    OPAQUE(bytes);
+    return bytes <= OBJECT_BYTES && !read_user(walk->object, bytes, address);
+}
+
+INLINE bool read_frame(struct walk *walk, u64 address, u64 bytes) {
+    OPAQUE(bytes);
+    return bytes <= OBJECT_BYTES && !read_stack(walk->object, bytes, address);
+}
+
+// Whether the frame that is being stepped lies outside any file. `find_rule` overwrites the answer.
+INLINE bool is_generated_code(const struct walk *walk) {
+    return walk->found.detail[1];
+}
+
+INLINE void add_raw_frame_of(struct walk *walk, u32 fingerprint, u64 object, u32 position, u32 check) {
+    u32 frame = walk->word_count - walk->sample.kernel_frames - 1;
+    u64 count = walk->raw_frame_count;
+    OPAQUE(count);
+    if (count >= MAX_FRAMES)
+        return;
+    walk->raw_frames[count] = (struct raw_frame){object, position, check, fingerprint, frame};
+    walk->raw_frame_count++;
+}
 
 // Notes what user space needs to name the frame that is being stepped.
 INLINE void add_raw_frame(struct walk *walk, u64 object, u32 position, u32 check) {
-    u32 frame = walk->word_count - walk->sample.kernel_frames - 1;
-    walk->raw_frames[walk->raw_frame_count++ % MAX_FRAMES] =
-        (struct raw_frame){object, position, check, walk->layout.fingerprint, frame};
+    add_raw_frame_of(walk, walk->layout.fingerprint, object, position, check);
 }

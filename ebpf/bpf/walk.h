@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The walk of a user stack, the same in BPF and in user space.
 #pragma once
-#include "stepper.h"
+#include "resume.h"
 // It is generated from the list of runtimes.
 #include "steppers.h"
 
@@ -15,6 +15,17 @@ GLOBAL int run_stepper(u32 slot) {
     if (end)
         return end == STEPPED ? GO_ON : end;
     return apply_rule(slot);
+}
+
+GLOBAL int step_interrupted_code(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return END_NO_RULE;
+    fetch_callee_saved(slot);
+    enum frame_state state = leave_if_frameless(slot, walk);
+    if (state == FRAME_UNSURE)
+        add_raw_frame_of(walk, GAP_UNSURE, 0, 0, 0);
+    return state == FRAME_LEFT ? GO_ON : apply_rule(slot);
 }
 
 // Adds the cursor's frame to the sample, and moves the cursor to the caller.
@@ -52,6 +63,8 @@ GLOBAL int step(u32 slot) {
     if (is_common(rule))
         return apply_common_rule(walk, rule);
     walk->found = *rule;
+    if (rule->kind == RULE_KIND_FRAME_POINTER && !walk->cursor.after_call)
+        return step_interrupted_code(slot);
     return rule->kind == RULE_KIND_RUNTIME ? run_stepper(slot) : apply_rule(slot);
 }
 
@@ -59,6 +72,8 @@ GLOBAL int walk_user_stack(u32 slot) {
 #pragma nounroll
     for (int frame = 0; frame < MAX_FRAMES; frame++) {
         int end = step(slot);
+        if (end > END_TOO_DEEP)
+            end = resume(slot, end);
         if (end)
             return end;
     }

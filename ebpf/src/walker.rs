@@ -4,7 +4,7 @@
 use std::ffi::{c_int, c_long, c_void};
 
 use bytemuck::Zeroable;
-use profcol_abi::{Cursor, End, Layout, MAX_FRAMES, MAX_LAYOUTS, RawFrame, Rule, Walk};
+use profcol_abi::{Anchor, Cursor, End, Layout, MAX_FRAMES, MAX_LAYOUTS, RawFrame, Rule, Walk};
 use profcol_sys::ProcessAddress;
 
 /// Everything that a walk asks of the world.
@@ -21,6 +21,7 @@ pub trait Surroundings {
 #[derive(Clone, Copy)]
 pub struct Start<'a> {
     pub cursor: Cursor,
+    pub anchor: Anchor,
     pub thread_pointer: u64,
     pub layouts: &'a [Layout],
 }
@@ -119,8 +120,8 @@ impl Walker {
         stack: &mut UserStack,
     ) -> End {
         let (walk, before) = (&mut *self.0, stack.frames.len().min(MAX_FRAMES));
-        (walk.cursor, walk.thread_pointer, walk.word_count) =
-            (start.cursor, start.thread_pointer, before as u32);
+        (walk.cursor, walk.anchor, walk.thread_pointer, walk.word_count) =
+            (start.cursor, start.anchor, start.thread_pointer, before as u32);
         (walk.saved_at, walk.window_len, walk.raw_frame_count, walk.loaded_layout) = Zeroable::zeroed();
         walk.layouts.count = start.layouts.len().min(MAX_LAYOUTS) as u32;
         let mut context = Context { surroundings, stack_fault: End::StackUnreadable };

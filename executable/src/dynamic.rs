@@ -8,6 +8,7 @@ use crate::{Elf, ElfAddress, FileOffset, Section};
 const MAX_DYNAMIC_BYTES: u64 = 1 << 20;
 const MAX_ENTRIES: u64 = 8 << 20;
 const MAX_NAMES_BYTES: u64 = 32 << 20;
+const MAX_NAME_BYTES: usize = 128;
 /// Linkers size the hash table for a few symbols in a bucket.
 const MAX_CHAIN: u64 = 64;
 const ENTRIES_PER_READ: u64 = 4096;
@@ -74,14 +75,22 @@ impl Elf {
         found.is_ok_and(|found| found.strip_suffix(&[0]) == Some(name.as_bytes()))
     }
 
-    /// It reads all names in the table of `kind`.
+    /// Each with the rest of its name. It reads all names in the table of `kind`.
+    pub fn symbols_starting_with(&self, kind: u32, start: &str) -> impl Iterator<Item = (String, Symbol)> {
+        let table = self.sections.iter().find(|section| section.kind == kind);
+        let names = table.and_then(|table| self.sections.get(table.link as usize));
+        let text = names.and_then(|it| Some((it.offset.0, self.contents.read(it.offset, it.size, MAX_NAMES_BYTES).ok()?)));
+        text.into_iter().flat_map(move |(offset, text)| {
+            self.symbols(kind).filter_map(move |symbol| {
+                let rest = text[(symbol.name.0 - offset) as usize..].strip_prefix(start.as_bytes())?;
+                let rest = rest[..rest.len().min(MAX_NAME_BYTES)].split(|byte| *byte == 0).next()?;
+                Some((String::from_utf8_lossy(rest).into_owned(), symbol))
+            })
+        })
+    }
+
     pub fn find_symbol(&self, kind: u32, name: &str) -> Option<Symbol> {
-        let names =
-            self.sections.get(self.sections.iter().find(|section| section.kind == kind)?.link as usize)?;
-        let text = self.contents.read(names.offset, names.size, MAX_NAMES_BYTES).ok()?;
-        let wanted = [name.as_bytes(), &[0]].concat();
-        self.symbols(kind)
-            .find(|symbol| text[(symbol.name.0 - names.offset.0) as usize..].starts_with(&wanted))
+        self.symbols_starting_with(kind, name).find_map(|(rest, symbol)| rest.is_empty().then_some(symbol))
     }
 
     /// Looks a name up as the loader does, at the cost of a few small reads.

@@ -4,6 +4,7 @@ mod blocks;
 mod dynamic;
 mod elf;
 mod file;
+mod gaps;
 mod go;
 mod handle;
 mod kernel;

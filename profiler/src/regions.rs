@@ -36,6 +36,29 @@ pub(crate) struct Claim {
     pub layout: u8,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Claims {
+    /// Sorted, without overlaps.
+    pub ranges: Vec<Claim>,
+    /// The layout of the runtime that steps all other generated code.
+    pub of_generated_code: Option<u8>,
+}
+
+impl Claims {
+    #[inline]
+    pub fn at(&self, address: ProcessAddress) -> Option<&Claim> {
+        let claim = self.ranges.get(self.ranges.partition_point(|claim| claim.addresses.end <= address))?;
+        claim.addresses.contains(&address).then_some(claim)
+    }
+
+    /// What leads to the rules of a region, within `claim` or outside all.
+    pub fn target(&self, region: &Region, claim: Option<&Claim>) -> Target {
+        let is_generated = matches!(region.rules, Rules::FramePointers);
+        let layout = claim.map(|claim| claim.layout).or(self.of_generated_code.filter(|_| is_generated));
+        layout.map_or_else(|| region.rules.target(), |layout| Target::Runtime { layout, is_generated })
+    }
+}
+
 /// What a new mapping has covered.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Covered {
@@ -157,8 +180,7 @@ impl Regions {
     }
 
     /// What BPF is given. A region that has not been needed yet is left out, and so misses.
-    /// `claims` are sorted, and do not overlap.
-    pub fn publish(&mut self, generation: Generation, now: Timestamp, claims: &[Claim]) -> Vec<Extent> {
+    pub fn publish(&mut self, generation: Generation, now: Timestamp, claims: &Claims) -> Vec<Extent> {
         let mut extents = Vec::new();
         let is_known =
             |region: &&mut Region| region.rules.target() != Target::Pending && region.unsteady_until <= now;
@@ -172,11 +194,11 @@ impl Regions {
                     reached = end;
                 }
             };
-            for claim in claims.iter().filter(|claim| region.overlaps(&claim.addresses)) {
-                add_until(claim.addresses.start, region.rules.target());
-                add_until(claim.addresses.end, Target::Runtime(claim.layout));
+            for claim in claims.ranges.iter().filter(|claim| region.overlaps(&claim.addresses)) {
+                add_until(claim.addresses.start, claims.target(region, None));
+                add_until(claim.addresses.end, claims.target(region, Some(claim)));
             }
-            add_until(region.end, region.rules.target());
+            add_until(region.end, claims.target(region, None));
         }
         extents
     }
@@ -223,8 +245,8 @@ mod tests {
         [code(10, 40, 1), code(50, 60, 2)].into_iter().for_each(|code| regions.underlay(code));
         regions.all_mut().iter_mut().for_each(|region| region.rules = Rules::FramePointers);
         let claim = |start, end| Claim { addresses: ProcessAddress(start)..ProcessAddress(end), layout: 3 };
-        let extents = regions.publish(Generation(1), Timestamp(0), &[claim(15, 20), claim(30, 55)]);
-        let shape = |it: &Extent| (it.start, it.end, it.kind == ExtentKind::Runtime as u32 && it.target == 3);
+        let extents = regions.publish(Generation(1), Timestamp(0), &Claims { ranges: vec![claim(15, 20), claim(30, 55)], of_generated_code: None });
+        let shape = |it: &Extent| (it.start, it.end, it.kind == ExtentKind::Runtime as u32 && it.target as u8 == 3);
         assert_eq!(
             extents.iter().map(shape).collect::<Vec<_>>(),
             [

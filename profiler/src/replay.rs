@@ -46,6 +46,8 @@ pub struct Outcome {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replay {
     cursor: Vec<u64>,
+    #[serde(default)]
+    anchor: [u64; 3],
     thread_pointer: u64,
     /// By name, since a runtime's number changes with the list of all.
     layouts: Vec<(String, Vec<u64>)>,
@@ -76,6 +78,7 @@ impl Replay {
         };
         Self {
             cursor: bytemuck::cast_slice(&[start.cursor]).to_vec(),
+            anchor: bytemuck::cast(start.anchor),
             thread_pointer: start.thread_pointer,
             layouts: start.layouts.iter().map(named).collect(),
             reads: recorder.reads,
@@ -94,7 +97,7 @@ impl Replay {
         };
         let layouts: Vec<_> = self.layouts.iter().map(numbered).collect();
         let cursor: Cursor = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&self.cursor));
-        walk(Start { cursor, thread_pointer: self.thread_pointer, layouts: &layouts }, &mut &self.reads)
+        walk(Start { cursor, anchor: bytemuck::cast(self.anchor), thread_pointer: self.thread_pointer, layouts: &layouts }, &mut &self.reads)
     }
 
     pub fn distinct_rules(&self) -> Vec<[u64; 2]> {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use profcol_abi::{End, Rule};
+use profcol_abi::{End, Rule, SnapshotHeader};
 use profcol_ebpf::{Sample, Snapshot, Start, Surroundings, UserStack, Walker};
 use profcol_process::Memory;
 use profcol_runtime::Inspected;
@@ -79,8 +79,8 @@ impl Unwinder {
         let Some(snapshot) = &sample.snapshot else { return (stack, sample.end) };
 
         let (layouts, sink) = (rules.process.runtimes.layouts().to_vec(), rules.world.sink);
-        let (cursor, thread_pointer) = (snapshot.header.cursor, snapshot.header.thread_pointer);
-        let start = Start { cursor, thread_pointer, layouts: &layouts };
+        let SnapshotHeader { cursor, anchor, thread_pointer, .. } = snapshot.header;
+        let start = Start { cursor, anchor, thread_pointer, layouts: &layouts };
         let memory = inspect(rules.process, subject, rules.world);
         let mut surroundings = HandedOver { snapshot, memory, has_missed_memory: false, rules: &mut rules };
         if handed_over.is_some() {
@@ -164,12 +164,12 @@ impl RuleFinder<'_, '_> {
         region.rules.note_use(time);
         self.process.is_outdated_in_bpf |= region.published_in.is_none() && region.unsteady_until <= time;
         let (in_file, pages) = (region.code.bias().to_file(address), &mut *self.world.tables);
-        match (self.process.runtimes.claim_at(address), &region.rules, region.code.image()) {
-            (Some(claim), ..) => find_rule(pages, Target::Runtime(claim.layout), 0),
-            (None, Rules::Table(loaded), Some(image)) => {
+        let claims = self.process.runtimes.claims();
+        match (claims.target(region, claims.at(address)), &region.rules, region.code.image()) {
+            (Target::Branch(_), Rules::Table(loaded), Some(image)) => {
                 loaded.table.borrow_mut().rule_at(in_file, &image.executable, pages)
             }
-            (None, rules, _) => find_rule(pages, rules.target(), in_file.0),
+            (target, ..) => find_rule(pages, target, in_file.0),
         }
     }
 }

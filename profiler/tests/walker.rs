@@ -54,7 +54,7 @@ fn run(pc: u64, code: u64, top: Rule, stack: Vec<u64>) -> (Vec<u64>, End) {
     const SP: usize = 7;
     let mut cursor = Cursor { pc, code, known: 1 << BP | 1 << SP, ..Cursor::default() };
     (cursor.registers[SP], cursor.registers[BP]) = (BASE, BASE + 16);
-    let (start, mut walked) = (Start { cursor, thread_pointer: 0, layouts: &[] }, UserStack::default());
+    let (start, mut walked) = (Start { cursor, anchor: Default::default(), thread_pointer: 0, layouts: &[] }, UserStack::default());
     let end = Walker::default().walk(start, &mut Handmade { pc, top, stack }, &mut walked);
     (walked.frames.iter().map(|address| address.0).collect(), end)
 }

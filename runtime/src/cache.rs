@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use crate::frames::Function;
 
 const BYTES_PER_CODE: usize = 232;
+const BYTES_PER_TABLE: usize = 160;
 const BYTES_PER_FILE: usize = 48;
 
 pub struct Caches {
@@ -93,9 +94,18 @@ impl Code {
     }
 }
 
+/// Anything else that a runtime has read, such as what is inlined in a piece of code.
+struct Table {
+    value: Rc<dyn Any>,
+    bytes: usize,
+    last_use: u64,
+    owner: Weak<()>,
+}
+
 #[derive(Default)]
 pub(crate) struct CodeCache {
     entries: HashMap<Key, Code>,
+    tables: HashMap<Key, Table>,
     files: HashSet<Rc<str>>,
     bytes: usize,
     pub limit: usize,
@@ -128,6 +138,22 @@ impl CodeCache {
         self.bytes -= self.entries.insert(owner.key(object, check), code).map_or(0, |old| old.bytes());
     }
 
+    #[inline]
+    pub fn table<T: 'static>(&mut self, owner: &Owner, object: u64, check: u32) -> Option<Rc<T>> {
+        let table = self.tables.get_mut(&owner.key(object, check))?;
+        self.uses += 1;
+        table.last_use = self.uses;
+        table.value.clone().downcast().ok()
+    }
+
+    pub fn insert_table<T: 'static>(&mut self, owner: &Owner, object: u64, check: u32, value: T, heap_bytes: usize) {
+        self.uses += 1;
+        let bytes = BYTES_PER_TABLE + heap_bytes;
+        let table = Table { value: Rc::new(value), bytes, last_use: self.uses, owner: Rc::downgrade(&owner.0) };
+        self.bytes += bytes;
+        self.bytes -= self.tables.insert(owner.key(object, check), table).map_or(0, |old| old.bytes);
+    }
+
     /// Many functions share a file.
     pub fn file(&mut self, name: &str) -> Rc<str> {
         self.files.get(name).cloned().unwrap_or_else(|| {
@@ -139,8 +165,9 @@ impl CodeCache {
     }
 
     fn evict(&mut self) {
-        while self.bytes > self.limit / 4 * 3 && !self.entries.is_empty() {
-            let mut uses: Vec<_> = self.entries.values().map(|code| code.last_use).collect();
+        while self.bytes > self.limit / 4 * 3 && self.entries.len() + self.tables.len() > 0 {
+            let of_tables = self.tables.values().map(|table| table.last_use);
+            let mut uses: Vec<_> = self.entries.values().map(|code| code.last_use).chain(of_tables).collect();
             let quarter = uses.len() / 4;
             self.keep_used_after(*uses.select_nth_unstable(quarter).1);
         }
@@ -149,9 +176,12 @@ impl CodeCache {
     fn keep_used_after(&mut self, oldest: u64) {
         self.entries.retain(|_, code| code.last_use > oldest && code.owner.strong_count() > 0);
         self.entries.shrink_to(2 * self.entries.len());
+        self.tables.retain(|_, table| table.last_use > oldest && table.owner.strong_count() > 0);
+        self.tables.shrink_to(2 * self.tables.len());
         self.files.retain(|file| Rc::strong_count(file) > 1);
         let files = self.files.iter().map(|file| BYTES_PER_FILE + file.len());
-        self.bytes = self.entries.values().map(Code::bytes).chain(files).sum();
+        let tables = self.tables.values().map(|table| table.bytes);
+        self.bytes = self.entries.values().map(Code::bytes).chain(tables).chain(files).sum();
     }
 }
 

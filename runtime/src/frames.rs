@@ -24,7 +24,7 @@ pub struct Function {
 }
 
 impl Function {
-    pub(crate) fn new(kind: &'static str, name: &str, file: Rc<str>, start_line: u32) -> Rc<Self> {
+    pub fn new(kind: &'static str, name: &str, file: Rc<str>, start_line: u32) -> Rc<Self> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         Rc::new(Self {
             id: LAST_ID.fetch_add(1, Ordering::Relaxed),
@@ -40,7 +40,7 @@ impl Function {
 pub struct Frame {
     /// The position of the native frame that runs it. One past the last puts it outside them all.
     pub native: usize,
-    /// Whether it is that native frame, and not a callee of it.
+    /// Whether it stands for that native frame, and is not a callee of it.
     pub replaces: bool,
     pub function: Rc<Function>,
     pub line: u32,
@@ -113,7 +113,8 @@ pub struct Walked<'a> {
     /// The low half of each frame's, where the runtime has asked BPF for them.
     pub stack_pointers: &'a [u32],
     pub is_whole: bool,
-    /// Whether an address lies in generated code that no stepper claims. Nothing if there is no such code.
+    /// Whether an address lies in generated code, outside the ranges that steppers claim. Nothing if there is no
+    /// such code.
     pub is_generated: Option<&'a dyn Fn(ProcessAddress) -> bool>,
     pub jitdump: &'a dyn Fn() -> Option<CodeMapping>,
 }

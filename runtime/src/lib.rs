@@ -6,7 +6,9 @@ mod cache;
 mod frames;
 mod inspected;
 pub mod jit;
+mod objects;
 pub mod process_context;
+mod scopes;
 mod seam;
 mod tls;
 

@@ -63,6 +63,18 @@ pub trait Runtime {
 pub struct Status {
     pub of_frames: Option<String>,
     pub of_spans: Option<&'static str>,
+    /// Whether `of_frames` says why frames lack names or callers, and what to do.
+    pub is_problem: bool,
+}
+
+impl Status {
+    pub(crate) fn of_frames(sentence: String) -> Self {
+        Self { of_frames: Some(sentence), ..Self::default() }
+    }
+
+    pub(crate) fn problem(sentence: String) -> Self {
+        Self { is_problem: true, ..Self::of_frames(sentence) }
+    }
 }
 
 /// A runtime in one process.
@@ -76,6 +88,11 @@ pub trait Instance {
     /// The code whose frames its stepper walks. It can lie inside a file's text.
     fn claims(&self) -> Vec<Range<ProcessAddress>> {
         Vec::new()
+    }
+
+    /// Whether it also claims all generated code that no one else does.
+    fn claims_generated_code(&self) -> bool {
+        false
     }
 
     /// Until it is, [`Self::refresh`] is called at growing intervals.

@@ -21,7 +21,7 @@ pub enum Target {
     Unreadable,
     NoMemory,
     /// The runtime whose layout has this position steps its frames.
-    Runtime(u8),
+    Runtime { layout: u8, is_generated: bool },
 }
 
 impl Target {
@@ -34,7 +34,7 @@ impl Target {
             Self::FramePointers => (ExtentKind::FramePointers, 0),
             Self::Unreadable => (ExtentKind::Unreadable, 0),
             Self::NoMemory => (ExtentKind::NoMemory, 0),
-            Self::Runtime(position) => (ExtentKind::Runtime, position.into()),
+            Self::Runtime { layout, is_generated } => (ExtentKind::Runtime, u32::from(is_generated) << 8 | u32::from(layout)),
         };
         Extent { start, end, bias, target, kind: kind as u32 }
     }
@@ -47,7 +47,7 @@ impl Target {
             Self::FramePointers,
             Self::Unreadable,
             Self::NoMemory,
-            Self::Runtime(extent.target as u8),
+            Self::Runtime { layout: extent.target as u8, is_generated: extent.target >> 8 != 0 },
         ];
         all.into_iter().find(|target| target.over(0, 0, 0).kind == extent.kind).unwrap_or(Self::Pending)
     }
@@ -96,9 +96,9 @@ pub fn find_rule(pages: &mut dyn Pages, mut target: Target, mut address: u64) ->
             Target::FramePointers => return Ok(RuleKind::FramePointer.into()),
             Target::Unreadable => return Err(End::FileUnreadable),
             Target::NoMemory => return Err(End::NoTableMemory),
-            Target::Runtime(position) => {
+            Target::Runtime { layout, is_generated } => {
                 let mut rule = Rule::from(RuleKind::Runtime);
-                rule.detail[0] = position;
+                rule.detail[..2].copy_from_slice(&[layout, is_generated.into()]);
                 return Ok(rule);
             }
             Target::Leaf(id) => {

@@ -1,6 +1,7 @@
 //! The runtimes of one process, and when to look for more.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::time::Duration;
 
 use profcol_abi::{Layout, MAX_LAYOUTS};
@@ -9,7 +10,7 @@ use profcol_runtime::Instance;
 use profcol_sys::{LoadBias, ProcessAddress, Timestamp};
 
 use super::context::ContextWatch;
-use crate::regions::Claim;
+use crate::regions::{Claim, Claims, Regions};
 
 const FIRST_WAIT: Duration = Duration::from_millis(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
@@ -57,7 +58,7 @@ pub(crate) struct Attached {
     pub(super) has_unread_files: bool,
     pub(super) has_unready_runtimes: bool,
     layouts: Vec<Layout>,
-    claims: Vec<Claim>,
+    claims: Claims,
     next_look: Timestamp,
     wait: Duration,
     /// Since it last mapped generated code.
@@ -81,19 +82,12 @@ impl Attached {
         self.entries.iter().any(|entry| entry.place.is_some() && matches!(entry.role, Role::Layout { .. }))
     }
 
-    /// Sorted, without overlaps.
-    pub fn claims(&self) -> &[Claim] {
+    pub fn claims(&self) -> &Claims {
         &self.claims
     }
 
-    #[inline]
-    pub fn claim_at(&self, address: ProcessAddress) -> Option<&Claim> {
-        let claim = self.claims.get(self.claims.partition_point(|claim| claim.addresses.end <= address))?;
-        claim.addresses.contains(&address).then_some(claim)
-    }
-
     pub fn heap_bytes(&self) -> usize {
-        BYTES_PER_INSTANCE * self.entries.len() + size_of_val(&self.claims[..])
+        BYTES_PER_INSTANCE * self.entries.len() + size_of_val(&self.claims.ranges[..])
     }
 
     pub fn note_new_code(&mut self) {
@@ -109,7 +103,7 @@ impl Attached {
 
     /// A sample has reached code that BPF does not know, which may be that of a runtime that was not ready.
     pub fn note_miss(&mut self) {
-        if self.has_unready_runtimes && self.looks_for_misses < MAX_LOOKS_FOR_MISSES {
+        if (self.has_unready_runtimes || self.has_unsettled()) && self.looks_for_misses < MAX_LOOKS_FOR_MISSES {
             self.looks_for_misses += 1;
             // The look doubles the wait.
             (self.next_look, self.wait) = (Timestamp::default(), self.wait / 2);
@@ -161,32 +155,45 @@ impl Attached {
         }
     }
 
-    /// Asks the instances for their layouts and claims. If anything has changed, gives the claims that have.
-    pub(super) fn collect(&mut self) -> Option<Vec<Claim>> {
-        let (mut layouts, mut claims) = (Vec::<Layout>::new(), Vec::new());
+    /// Asks the instances for their layouts and claims. If anything has changed, gives the addresses that are
+    /// now walked in another way.
+    pub(super) fn collect(&mut self, regions: &Regions) -> Option<Vec<Range<ProcessAddress>>> {
+        let (mut layouts, mut claims) = (Vec::<Layout>::new(), Claims::default());
         for entry in &mut self.entries {
-            entry.role = match layout_of(entry.runtime, &*entry.instance) {
-                None => Role::Unknown,
-                Some(layout) if layouts.len() == MAX_LAYOUTS || layouts.contains(&layout) => Role::Surplus,
-                Some(layout) => {
-                    let claim = |addresses| Claim { addresses, layout: layouts.len() as u8 };
-                    claims.extend(entry.instance.claims().into_iter().filter(|it| !it.is_empty()).map(claim));
-                    layouts.push(layout);
-                    Role::Layout { fingerprint: layout.fingerprint }
-                }
+            let Some(layout) = layout_of(entry.runtime, &*entry.instance) else {
+                entry.role = Role::Unknown;
+                continue;
             };
+            let position = layouts.iter().position(|known| *known == layout).unwrap_or(layouts.len());
+            entry.role = Role::Surplus;
+            if position == MAX_LAYOUTS {
+                continue;
+            }
+            if position == layouts.len() {
+                layouts.push(layout);
+                entry.role = Role::Layout { fingerprint: layout.fingerprint };
+            }
+            let claim = |addresses| Claim { addresses, layout: position as u8 };
+            claims.ranges.extend(entry.instance.claims().into_iter().filter(|it| !it.is_empty()).map(claim));
+            if entry.instance.claims_generated_code() {
+                claims.of_generated_code.get_or_insert(position as u8);
+            }
         }
-        claims.sort_by_key(|claim| claim.addresses.start);
-        claims.dedup_by(|later, earlier| later.addresses.start < earlier.addresses.end);
-        claims.truncate(MAX_CLAIMS);
+        claims.ranges.sort_by_key(|claim| claim.addresses.start);
+        claims.ranges.dedup_by(|later, earlier| later.addresses.start < earlier.addresses.end);
+        claims.ranges.truncate(MAX_CLAIMS);
         if layouts == self.layouts && claims == self.claims {
             return None;
         }
-        let only_in = |these: &[Claim], those: &[Claim]| {
-            let is_new = |claim: &&Claim| those.iter().all(|other| other.addresses != claim.addresses);
-            these.iter().filter(is_new).cloned().collect::<Vec<_>>()
+        let only_in = |these: &Claims, those: &Claims| {
+            let is_new = |claim: &&Claim| those.ranges.iter().all(|other| other.addresses != claim.addresses);
+            these.ranges.iter().filter(is_new).map(|claim| claim.addresses.clone()).collect::<Vec<_>>()
         };
-        let changed = [only_in(&claims, &self.claims), only_in(&self.claims, &claims)].concat();
+        let mut changed = [only_in(&claims, &self.claims), only_in(&self.claims, &claims)].concat();
+        if claims.of_generated_code.is_some() != self.claims.of_generated_code.is_some() {
+            let generated = regions.all().iter().filter(|region| regions.is_generated(region.start));
+            changed.extend(generated.map(|region| region.start..region.end));
+        }
         (self.layouts, self.claims) = (layouts, claims);
         Some(changed)
     }

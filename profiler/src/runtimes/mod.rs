@@ -7,11 +7,12 @@ mod context;
 use std::rc::Rc;
 use std::time::Duration;
 
-use profcol_abi::{End, Layout};
+use profcol_abi::{End, Gap, Layout};
 use profcol_ebpf::{Sections, UserStack};
 use profcol_executable::Store;
+use profcol_model::keys;
 use profcol_process::CodeKind;
-use profcol_runtime::{Caches, Findings, Inspected, Instance, Loaded, Options, RUNTIMES, Resolved, Walked};
+use profcol_runtime::{Caches, Findings, Frame, Function, Inspected, Instance, Loaded, Options, RUNTIMES, Resolved, Walked};
 use profcol_sys::Timestamp;
 
 pub(crate) use self::attached::Attached;
@@ -28,6 +29,7 @@ pub(crate) struct Runtimes {
     settings: Rc<Settings>,
     catalog: Catalog,
     caches: Caches,
+    unwalked: Rc<Function>,
     /// A process is about to have a runtime or a context, so the ring should be read often until then.
     pub settling_until: Timestamp,
 }
@@ -67,7 +69,8 @@ fn is_glibc_loader(path: &[u8]) -> bool {
 impl Runtimes {
     pub fn new(settings: Rc<Settings>, open_files: usize) -> Self {
         let caches = Caches::new(settings.budget.processes, open_files);
-        Self { settings, catalog: Catalog::default(), caches, settling_until: Timestamp::default() }
+        let unwalked = Function::new(keys::FRAME_NATIVE, "[frames without unwind data]", "".into(), 0);
+        Self { settings, catalog: Catalog::default(), caches, unwalked, settling_until: Timestamp::default() }
     }
 
     pub fn layouts_in_every_process(&self) -> Vec<Layout> {
@@ -113,10 +116,8 @@ impl Runtimes {
         if process.runtimes.is_settling() {
             self.settling_until = subject.time + SETTLING_TIME;
         }
-        let Some(changed_claims) = process.runtimes.collect() else { return false };
-        changed_claims
-            .iter()
-            .for_each(|claim| Rc::make_mut(&mut process.regions).unpublish(&claim.addresses));
+        let Some(changed) = process.runtimes.collect(&process.regions) else { return false };
+        changed.iter().for_each(|addresses| Rc::make_mut(&mut process.regions).unpublish(addresses));
         process.is_outdated_in_bpf = true;
         true
     }
@@ -145,10 +146,7 @@ impl Runtimes {
                 let (name, place) =
                     (RUNTIMES[*id].0, code.image().map(|image| (image.executable.id, code.bias())));
                 attached.has_perf_map_reader |= runtime.reads_perf_maps();
-                // V8 maps a part of its executable a second time.
-                let is_it = |other: &Entry| {
-                    other.runtime == *id && (other.place == place || runtime.reads_perf_maps())
-                };
+                let is_it = |other: &Entry| other.runtime == *id && other.place == place;
                 let loaded = Loaded { process: inspected, bias: code.bias(), uses_musl: attached.uses_musl };
                 if options.disabled.iter().any(|off| off == name) {
                     attached.turned_off.extend((!attached.turned_off.contains(&name)).then_some(name));
@@ -203,15 +201,15 @@ impl Runtimes {
         world: &World<'_>,
     ) -> Resolved {
         let mut resolved = Resolved::default();
-        if (process.runtimes.entries.is_empty() && !process.runs_generated_code)
+        if (process.runtimes.entries.is_empty() && !process.runs_generated_code && stack.raw_frames.is_empty())
             || process.incarnation.is_none()
         {
             return resolved;
         }
         let (inspected, regions, claims) =
-            (inspect(process, subject, world), &process.regions, process.runtimes.claims().to_vec());
+            (inspect(process, subject, world), &process.regions, process.runtimes.claims().clone());
         let is_unclaimed = |address| {
-            regions.is_generated(address) && claims.iter().all(|it| !it.addresses.contains(&address))
+            regions.is_generated(address) && claims.at(address).is_none()
         };
         let walked = Walked {
             process: &inspected,
@@ -240,6 +238,14 @@ impl Runtimes {
             );
         }
         self.caches.make_room();
+        let gaps = |gap: Gap| stack.raw_frames.iter().filter(move |raw| raw.fingerprint == gap as u32);
+        let is_unsure = gaps(Gap::Unsure).next().is_some();
+        resolved.frames.extend(gaps(Gap::Unwalked).map(|raw| Frame {
+            native: raw.frame as usize + 1,
+            replaces: false,
+            function: self.unwalked.clone(),
+            line: 0,
+        }));
         resolved.frames.sort_by_key(|frame| (frame.native, frame.replaces));
         if let Some(count) = resolved.unreliable_from {
             stack.truncate(count);
@@ -247,14 +253,18 @@ impl Runtimes {
             *end = End::NoFramePointer;
         } else if resolved.is_cut && *end == End::Outermost {
             *end = End::InterpreterCut;
+        } else if is_unsure && *end == End::Outermost {
+            *end = End::CallerUnsure;
         }
         if resolved.is_cut {
             process.runtimes.hurry_if_unsettled();
         }
         if process.runs_generated_code {
-            let generated = stack.frames.iter().filter(|address| regions.is_generated(**address)).count();
-            resolved.unnamed +=
-                generated.saturating_sub(resolved.frames.iter().filter(|frame| frame.replaces).count());
+            let mut named = resolved.frames.iter().filter(|it| it.replaces).map(|it| it.native).peekable();
+            for (native, address) in stack.frames.iter().enumerate() {
+                let is_named = std::iter::from_fn(|| named.next_if_eq(&native)).count() > 0;
+                resolved.unnamed += usize::from(!is_named && regions.is_generated(*address));
+            }
         }
         resolved
     }

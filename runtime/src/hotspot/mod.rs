@@ -1,18 +1,125 @@
-//! HotSpot, as far as its perf map or jitdump tells.
+//! HotSpot, whose frames BPF steps by the layouts that the VM's own tables give.
 
-use crate::Definition;
-use crate::jit::{self, Compiler};
+#[expect(dead_code, reason = "C makes the variants")]
+mod abi;
+mod compiled;
+mod method;
+mod names;
+mod stubs;
+mod tables;
+mod vm;
 
-pub(crate) const DEFINITION: Definition =
-    Definition { recognize: |executable, _| jit::recognize(&COMPILER, executable), ..Definition::NONE };
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
 
+use object::elf::SHT_SYMTAB;
+use profcol_executable::{ElfAddress, Executable};
+use profcol_sys::ProcessAddress;
+
+use self::names::Namer;
+use self::tables::{Exports, Tables};
+use self::vm::{Fault, Vm};
+use crate::jit::{Compiler, Names};
+use crate::{Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked};
+
+pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::NONE };
+
+/// For a VM whose tables cannot be used.
 const COMPILER: Compiler = Compiler {
     title: "HotSpot",
     kind: "jvm",
-    exported_symbol: "gHotSpotVMStructs",
     frame_pointer_flags: &["-XX:+PreserveFramePointer"],
     variables: &["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"],
     without_frame_pointers: "give -XX:+PreserveFramePointer on its command line or in JAVA_TOOL_OPTIONS",
     without_names: "run `jcmd PID Compiler.perfmap` once it is warm",
     ..Compiler::OTHER
 };
+
+struct Library {
+    exports: Option<Exports>,
+    /// Of the list that names stubs, which only `.symtab` has.
+    stub_list: Option<ElfAddress>,
+    /// They are the same in every process, but only a process has them.
+    tables: OnceCell<Arc<Tables>>,
+}
+
+fn recognize(Executable { elf, .. }: &Executable, _: &Options) -> Option<Rc<dyn Runtime>> {
+    elf.exported("gHotSpotVMStructs")?;
+    let stub_list = elf.find_symbol(SHT_SYMTAB, "_ZN12StubCodeDesc5_listE").map(|it| ElfAddress(it.value));
+    Some(Rc::new(Library { exports: Exports::of(elf), stub_list, tables: OnceCell::new() }))
+}
+
+impl Library {
+    fn read_vm(&self, Loaded { process, bias, .. }: &Loaded<'_>) -> Result<Vm, Fault> {
+        let exports = self.exports.clone().ok_or(Fault::Lacks("the layout of its tables".to_owned()))?;
+        let (bias, known, stub_list) = (*bias, self.tables.get().cloned(), self.stub_list);
+        let memory = process.own_memory().ok_or(Fault::Unreadable)?;
+        let read = memory.inspect(move |memory| {
+            let tables = known.or_else(|| exports.read(memory, bias).map(Arc::new)).ok_or(Fault::Starting)?;
+            Ok((Vm::read(&tables, memory, bias, stub_list), tables))
+        });
+        let (vm, tables) = read.ok_or(Fault::Unreadable)??;
+        // A process whose tables were corrupt must not spoil those of others.
+        vm.inspect(|_| drop(self.tables.set(tables)))
+    }
+}
+
+impl Runtime for Library {
+    fn attach(self: Rc<Self>, loaded: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
+        let (namer, from_perf_map) = (self.read_vm(loaded).map(Namer::new), Names::new(&COMPILER, loaded));
+        Ok(Box::new(HotSpot { library: self, namer, from_perf_map }))
+    }
+
+    fn reads_perf_maps(&self) -> bool {
+        true
+    }
+}
+
+struct HotSpot {
+    library: Rc<Library>,
+    namer: Result<Namer, Fault>,
+    from_perf_map: Names,
+}
+
+impl Instance for HotSpot {
+    fn layout(&self) -> Option<&[u8]> {
+        Some(bytemuck::bytes_of(&self.namer.as_ref().ok()?.vm.layout))
+    }
+
+    fn claims(&self) -> Vec<Range<ProcessAddress>> {
+        let heaps = self.namer.iter().flat_map(|namer| namer.vm.layout.heaps);
+        heaps.map(|heap| ProcessAddress(heap.start)..ProcessAddress(heap.start) + heap.bytes.into()).collect()
+    }
+
+    fn is_settled(&self) -> bool {
+        !matches!(self.namer, Err(Fault::Starting | Fault::Unreadable))
+    }
+
+    fn refresh(&mut self, loaded: &Loaded<'_>) {
+        if !self.is_settled() {
+            self.namer = self.library.read_vm(loaded).map(Namer::new);
+        }
+    }
+
+    fn resolve(&mut self, walked: &Walked<'_>, findings: Findings<'_>, caches: &mut Caches, into: &mut Resolved) {
+        match &mut self.namer {
+            Ok(namer) => namer.name(walked, findings.raw_frames, &mut caches.code, into),
+            Err(_) => self.from_perf_map.resolve(walked, findings, caches, into),
+        }
+    }
+
+    fn status(&mut self, walked: &Walked<'_>, caches: &mut Caches) -> Status {
+        match &self.namer {
+            Ok(namer) => Status::of_frames(format!("HotSpot {}, whose frames are read in BPF", namer.vm.version)),
+            Err(Fault::Lacks(what)) => {
+                self.from_perf_map.status_because(&format!("this build is not known, as it lacks {what}"), walked, caches)
+            }
+            Err(Fault::Starting) => Status::of_frames("HotSpot, which has not started yet".to_owned()),
+            Err(Fault::Unreadable) => Status::problem(
+                "HotSpot, whose memory cannot be read; `profcol doctor` checks the capabilities".to_owned(),
+            ),
+        }
+    }
+}

@@ -25,23 +25,18 @@ _Static_assert(sizeof(struct python_walk) <= sizeof(((struct walk *)0)->scratch)
 // The offsets are bytes, so the verifier sees that they stay inside the window.
 #define IN_WINDOW(type, offset) (*(type *)(walk->window + (offset)))
 
-INLINE u64 python_mix(u64 hash, u64 word) {
-    hash = (hash ^ word) * 0x9e3779b97f4a7c15;
-    return hash ^ hash >> 32;
-}
-
 // Of the length and the first 32 bytes of a string of Python 3.11 or older. It is 0 if they cannot be read.
 GLOBAL u64 python_text_hash(u64 string) {
     u64 words[8];
     if (read_user(words, sizeof(words), string + 16))
         return 0;
-    u64 hash = python_mix(0, words[0]);
+    u64 hash = mix(0, words[0]);
 #pragma unroll
     for (u64 index = 0; index < 4; index++) {
         u64 left = words[0] - 8 * index;
         if (words[0] > 8 * index)
             hash =
-                python_mix(hash, left < 8 ? words[4 + index] & ((1ULL << 8 * left) - 1) : words[4 + index]);
+                mix(hash, left < 8 ? words[4 + index] & ((1ULL << 8 * left) - 1) : words[4 + index]);
     }
     return hash | 1;
 }
@@ -56,7 +51,7 @@ GLOBAL u64 python_code_hash(u32 slot, u64 code) {
     u64 filename = IN_WINDOW(u64, python->code_filename);
     u64 name = IN_WINDOW(u64, python->code_name);
     u64 numbers = (u64)IN_WINDOW(u32, python->code_first_line) << 32 | IN_WINDOW(u32, python->code_version);
-    u64 hash = python_mix(python_mix(python_mix(python_mix(0, numbers), filename), name),
+    u64 hash = mix(mix(mix(mix(0, numbers), filename), name),
                           IN_WINDOW(u64, python->code_lines));
     if (python->style == PYTHON_STYLE_SHIMS)
         return hash;
@@ -66,7 +61,7 @@ GLOBAL u64 python_code_hash(u32 slot, u64 code) {
         state->last_filename_hash = python_text_hash(filename);
     }
     name = python_text_hash(name);
-    return name && state->last_filename_hash ? python_mix(python_mix(hash, state->last_filename_hash), name)
+    return name && state->last_filename_hash ? mix(mix(hash, state->last_filename_hash), name)
                                              : hash;
 }
 

@@ -5,6 +5,7 @@ use profcol_sys::ProcessAddress;
 
 use super::abi::PythonStyle;
 use super::layout::Layout;
+use crate::objects::mix;
 
 const CODE_BYTES: usize = 160;
 const MAX_CHARACTERS: u64 = 4096;
@@ -16,11 +17,6 @@ pub(super) struct Code {
     pub first_line: u32,
     /// It is empty if it is over the limit.
     pub lines: Box<[u8]>,
-}
-
-fn mix(hash: u64, word: u64) -> u64 {
-    let hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    hash ^ hash >> 32
 }
 
 fn bytes(memory: &dyn Memory, address: ProcessAddress, len: u64) -> Option<Vec<u8>> {

@@ -48,9 +48,6 @@ impl Instance for Unknown {
     fn resolve(&mut self, _: &Walked<'_>, _: Findings<'_>, _: &mut Caches, _: &mut Resolved) {}
 
     fn status(&mut self, _: &Walked<'_>, _: &mut Caches) -> Status {
-        Status {
-            of_frames: Some(format!("CPython, with native frames only: {}", self.0)),
-            ..Status::default()
-        }
+        Status::problem(format!("CPython, with native frames only: {}", self.0))
     }
 }

@@ -246,6 +246,6 @@ impl Instance for Python {
         let layout = &self.interpreter.layout;
         let build = if layout.is_free_threaded { ", free-threaded" } else { "" };
         let sentence = format!("CPython 3.{}{build}, whose frames are read in BPF", layout.minor);
-        Status { of_frames: Some(sentence), ..Status::default() }
+        Status::of_frames(sentence)
     }
 }

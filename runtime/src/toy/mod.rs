@@ -85,6 +85,6 @@ impl Instance for Vm {
     }
 
     fn status(&mut self, _: &Walked<'_>, _: &mut Caches) -> Status {
-        Status { of_frames: Some("The toy VM".to_owned()), ..Status::default() }
+        Status::of_frames("The toy VM".to_owned())
     }
 }

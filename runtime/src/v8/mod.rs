@@ -1,50 +1,93 @@
-//! V8, as far as its perf map or jitdump tells.
+//! V8, whose frames BPF steps. Its objects are read by the offsets that it exports for debuggers.
 
-use crate::Definition;
-use crate::jit::{self, Compiler};
+#[expect(dead_code, reason = "C makes the variants")]
+mod abi;
+mod build;
+mod code;
+mod function;
+mod heap;
+mod names;
+mod perf_map;
+mod positions;
+mod script;
 
-pub(crate) const DEFINITION: Definition =
-    Definition { recognize: |executable, _| jit::recognize(&COMPILER, executable), ..Definition::NONE };
+use std::ops::Range;
+use std::rc::Rc;
 
-const COMPILER: Compiler = Compiler {
-    title: "V8",
-    kind: "v8js",
-    exported_symbol: "_ZN2v87Isolate10GetCurrentEv",
-    without_names: "start node with --perf-basic-prof, or --perf-prof for lines, and with --interpreted-frames-native-stack",
-    line_shift: 0x40,
-    dump_stream_symbols: &[
-        "_ZN2v88internal18LinuxPerfJitLogger19perf_output_handle_E",
-        "_ZN2v88internal13PerfJitLogger19perf_output_handle_E",
-    ],
-    parse: parse_v8,
-    ..Compiler::OTHER
-};
+use profcol_executable::{ElfAddress, Executable};
+use profcol_sys::ProcessAddress;
 
-/// As in `JS:*name /file.js:12:3`. The mark before the name is the tier, which would split a function in four.
-fn parse_v8(symbol: &str) -> (&str, &str, u32) {
-    let tags = ["JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Script:", "Eval:"];
-    let Some(rest) = tags.iter().find_map(|tag| symbol.strip_prefix(tag)) else { return (symbol, "", 0) };
-    let rest = rest.trim_start_matches(['~', '^', '+', '*', '\'']);
-    let before_file = [" /", " file:", " node:"].iter().filter_map(|start| rest.find(start)).min();
-    let (name, place) = rest.split_at(before_file.or_else(|| rest.rfind(' ')).unwrap_or(rest.len()));
-    let (mut file, mut line) = (place.trim_start(), 0);
-    for _ in 0..2 {
-        (file, line) = file
-            .rsplit_once(':')
-            .and_then(|(file, line)| Some((file, line.parse().ok()?)))
-            .unwrap_or((file, line));
-    }
-    (if name.is_empty() { "(anonymous)" } else { name }, file, line)
+use self::build::Build;
+use self::names::Namer;
+use self::perf_map::COMPILER;
+use crate::jit::{self, Names};
+use crate::{Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked};
+
+pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::NONE };
+
+struct Library {
+    /// Or why its objects cannot be read.
+    build: Result<Build, String>,
+    dump_stream: Option<ElfAddress>,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn recognize(executable: &Executable, _: &Options) -> Option<Rc<dyn Runtime>> {
+    executable.elf.exported("_ZN2v87Isolate10GetCurrentEv")?;
+    Some(Rc::new(Library { build: Build::read(&executable.elf), dump_stream: jit::dump_stream(&COMPILER, executable) }))
+}
 
-    #[test]
-    fn v8_symbols_lose_their_tier() {
-        assert_eq!(parse_v8("JS:*get size /my app/a.js:12:3"), ("get size", "/my app/a.js", 12));
-        assert_eq!(parse_v8("LazyCompile:~ node:fs:7"), ("(anonymous)", "node:fs", 7));
-        assert_eq!(parse_v8("RegExp:a b"), ("RegExp:a b", "", 0));
+impl Runtime for Library {
+    fn attach(self: Rc<Self>, loaded: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
+        let builtins = self.build.as_ref().ok().map(|build| build.builtins.map(|end| loaded.bias.to_process(end)));
+        Ok(Box::new(V8 {
+            namer: self.build.clone().map(Namer::new),
+            builtins: builtins.map(|[start, end]| start..end),
+            from_perf_map: Names::new(&COMPILER, loaded).with_dump_stream(self.dump_stream, loaded),
+        }))
+    }
+
+    fn reads_perf_maps(&self) -> bool {
+        true
+    }
+}
+
+/// V8 maps its builtins a second time, near its generated code. That mapping gets an instance too, which only
+/// claims them.
+struct V8 {
+    namer: Result<Namer, String>,
+    builtins: Option<Range<ProcessAddress>>,
+    from_perf_map: Names,
+}
+
+impl Instance for V8 {
+    fn layout(&self) -> Option<&[u8]> {
+        Some(bytemuck::bytes_of(&self.namer.as_ref().ok()?.build.layout))
+    }
+
+    fn claims(&self) -> Vec<Range<ProcessAddress>> {
+        self.builtins.iter().cloned().collect()
+    }
+
+    fn claims_generated_code(&self) -> bool {
+        true
+    }
+
+    fn resolve(&mut self, walked: &Walked<'_>, findings: Findings<'_>, caches: &mut Caches, into: &mut Resolved) {
+        let Ok(namer) = &mut self.namer else { return self.from_perf_map.resolve(walked, findings, caches, into) };
+        let unnamed = namer.name(walked, findings.raw_frames, &mut caches.code, &mut into.frames);
+        for frame in unnamed {
+            let listed = self.from_perf_map.name(walked, frame.native, caches).filter(|_| frame.replaces);
+            into.unnamed += usize::from(listed.is_none());
+            into.frames.push(listed.unwrap_or(frame));
+        }
+    }
+
+    fn status(&mut self, walked: &Walked<'_>, caches: &mut Caches) -> Status {
+        match &self.namer {
+            Ok(Namer { build: Build { version: (major, minor), .. }, .. }) => {
+                Status::of_frames(format!("V8 {major}.{minor}, whose frames are read in BPF"))
+            }
+            Err(reason) => self.from_perf_map.status_because(reason, walked, caches),
+        }
     }
 }

@@ -50,6 +50,22 @@ INLINE int enter_caller(struct walk *walk, u64 pc, u64 sp, u16 after_call) {
     return GO_ON;
 }
 
+// For a caller whose bp has been read. Generated code keeps no other register for its caller.
+INLINE void enter_caller_with(struct walk *walk, u64 pc, u64 sp, u64 bp) {
+    struct cursor *cursor = &walk->cursor;
+    walk->saved_at[0] = walk->saved_at[1] = cursor->code = 0;
+    cursor->pc = pc, cursor->registers[SP] = sp, cursor->registers[BP] = bp;
+    cursor->known = 1 << SP | 1 << BP;
+    cursor->after_call = 1;
+}
+
+// Whether bp, which has been fetched, can point to a frame.
+INLINE bool has_frame_pointer(const struct walk *walk) {
+    const struct cursor *cursor = &walk->cursor;
+    return cursor->known & 1 << BP && cursor->registers[BP] >= cursor->registers[SP] &&
+           cursor->registers[BP] % 8 == 0;
+}
+
 INLINE int leave_signal_frame(struct walk *walk) {
     u64 frame = walk->cursor.registers[SP];
     u64 pc;
@@ -86,7 +102,7 @@ INLINE int specialize(struct walk *walk) {
         leave_offset_rule(walk, SP, 8, 0);
     else if ((code & 0xffffff) == 0xe58948)
         leave_offset_rule(walk, SP, 16, 0);
-    else if (!register_value(walk, BP, &value) || value < walk->cursor.registers[SP] || value % 8)
+    else if (!has_frame_pointer(walk))
         return END_NO_FRAME_POINTER;
     else
         leave_offset_rule(walk, BP, 16, ORDINARY_SAVES);

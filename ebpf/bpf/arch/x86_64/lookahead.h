@@ -1,0 +1,280 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Tells how much of its frame a function has, where no table does, from what its next instructions will do.
+//
+// It follows the path on which no conditional branch is taken, and tracks only moves between registers and
+// the stack. A function that is about to push bp has no frame yet. One that reaches its return shows exactly
+// where its caller is.
+#pragma once
+#include "instruction.h"
+#include "step.h"
+
+#define INSTRUCTIONS_AHEAD 48
+// To finish an epilogue that has begun.
+#define SPARE_INSTRUCTIONS 16
+
+enum { R_AX, R_CX, R_DX, R_BX, R_SP, R_BP, R_SI, R_DI, R_13 = 13, NO_REGISTER = 16 };
+
+// Why the look has ended.
+enum ahead {
+    AHEAD_UNKNOWN = 1,
+    AHEAD_CALLS,
+    // These three leave sp at the return address.
+    AHEAD_BUILDS_FRAME,
+    AHEAD_RETURNS,
+    AHEAD_JUMPS_OUT,
+    AHEAD_JUMPS_INDIRECTLY,
+};
+
+struct lookahead {
+    u64 pc;
+    // Direct jumps are followed within these bounds.
+    u64 start;
+    u64 end;
+    // By their numbers in the encoding. One whose value is not known is 0.
+    u64 registers[16];
+    // The last word that was pushed, which the stack does not have yet, and its address.
+    u64 pushed;
+    u64 pushed_at;
+    // Where bp will first be stored, or 0.
+    u64 bp_stored_at;
+    u64 highest_sp;
+    // The value that sp was loaded with from another register than bp, or 0.
+    u64 loaded_sp;
+    // The word at sp when the look has ended.
+    u64 top;
+    u64 code_start;
+    struct instruction instruction;
+    u16 written;
+    u8 rex;
+    u8 pops_bp;
+    u8 uses_bp;
+    u8 code[CODE_BYTES_AHEAD + 4];
+};
+_Static_assert(sizeof(struct lookahead) <= sizeof(((struct walk *)0)->lookahead), "room for the state");
+
+#define LOOKAHEAD(walk) ((struct lookahead *)(walk)->lookahead)
+
+// Gives the offset of the operands in `code`, or 0. The decoding is split so that the verifier does not
+// multiply the paths of its parts.
+GLOBAL int fetch_opcode(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return 0;
+    struct lookahead *ahead = LOOKAHEAD(walk);
+    if (ahead->pc - ahead->code_start > CODE_BYTES_AHEAD - MAX_INSTRUCTION_BYTES) {
+        ahead->code_start = ahead->pc;
+        if (read_user(ahead->code, CODE_BYTES_AHEAD, ahead->pc)) {
+            // The next page may not be mapped.
+            ahead->code_start = (ahead->pc | (CODE_BYTES_AHEAD - 1)) - (CODE_BYTES_AHEAD - 1);
+            if (read_user(ahead->code, CODE_BYTES_AHEAD, ahead->code_start))
+                return 0;
+        }
+    }
+    ahead->instruction = (struct instruction){};
+    return (int)decode_opcode(&ahead->instruction, ahead->code, ahead->pc - ahead->code_start, &ahead->rex);
+}
+
+GLOBAL int fetch_operands(u32 slot, u32 offset) {
+    struct walk *walk = walk_of(slot);
+    if (!walk || !offset)
+        return AHEAD_UNKNOWN;
+    struct lookahead *ahead = LOOKAHEAD(walk);
+    u64 end = decode_operands(&ahead->instruction, ahead->code, offset, ahead->rex);
+    ahead->pc = ahead->code_start + end;
+    return end && end <= CODE_BYTES_AHEAD ? GO_ON : AHEAD_UNKNOWN;
+}
+
+INLINE u64 word_ahead(struct walk *walk, u64 address) {
+    const struct lookahead *ahead = LOOKAHEAD(walk);
+    u64 word = 0;
+    if (address == ahead->pushed_at)
+        return ahead->pushed;
+    if (address == ahead->bp_stored_at)
+        return walk->cursor.registers[BP];
+    read_stack(&word, sizeof(word), address);
+    return word;
+}
+
+INLINE u64 *register_ahead(struct lookahead *ahead, u64 number) {
+    OPAQUE(number);
+    return &ahead->registers[number % 16];
+}
+
+INLINE int push_ahead(struct lookahead *ahead, u64 word) {
+    ahead->pushed = word;
+    ahead->pushed_at = ahead->registers[R_SP] -= 8;
+    return GO_ON;
+}
+
+INLINE int write_ahead(struct lookahead *ahead, u8 number, u64 word) {
+    *register_ahead(ahead, number) = word;
+    ahead->written |= 1 << number % 16;
+    return number == R_SP && !word ? AHEAD_UNKNOWN : GO_ON;
+}
+
+INLINE int pop_ahead(struct walk *walk, u8 number) {
+    struct lookahead *ahead = LOOKAHEAD(walk);
+    u64 word = word_ahead(walk, ahead->registers[R_SP]);
+    ahead->registers[R_SP] += 8;
+    ahead->pops_bp |= number == R_BP;
+    return write_ahead(ahead, number, word);
+}
+
+INLINE int move_ahead(struct walk *walk, u8 to, u8 from) {
+    struct lookahead *ahead = LOOKAHEAD(walk);
+    u64 word = ahead->instruction.is_wide ? *register_ahead(ahead, from) : 0;
+    if (to == R_BP && from == R_SP && word_ahead(walk, word) == ahead->registers[R_BP]) {
+        ahead->registers[R_SP] += 8;
+        return AHEAD_BUILDS_FRAME;
+    }
+    if (to == R_SP && from != R_BP)
+        ahead->loaded_sp = word;
+    return write_ahead(ahead, to, word);
+}
+
+INLINE int store_ahead(struct lookahead *ahead) {
+    const struct instruction *store = &ahead->instruction;
+    u64 address = ahead->registers[R_SP] + store->displacement;
+    if (store->base != R_SP || store->has_index)
+        return GO_ON;
+    if (store->reg == R_BP && !ahead->bp_stored_at)
+        ahead->bp_stored_at = address;
+    else if (!store->displacement)
+        ahead->pushed = *register_ahead(ahead, store->reg), ahead->pushed_at = address;
+    return GO_ON;
+}
+
+// Does what the instruction that was fetched does.
+GLOBAL int follow_instruction(u32 slot) {
+    enum { ADD = 0, AND = 4, SUB = 5, CMP = 7, CALL = 2, JUMP = 4, PUSH = 6 };
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return AHEAD_UNKNOWN;
+    struct lookahead *ahead = LOOKAHEAD(walk);
+    const struct instruction *next = &ahead->instruction;
+    u64 *sp = &ahead->registers[R_SP];
+    u32 opcode = next->opcode;
+    u32 group = next->reg & 7;
+    if (next->is_memory && next->base == R_BP)
+        ahead->uses_bp = 1;
+    if ((opcode | 7) == 0x57)
+        return next->base == R_BP ? AHEAD_BUILDS_FRAME : push_ahead(ahead, *register_ahead(ahead, next->base));
+    if ((opcode | 7) == 0x5f)
+        return pop_ahead(walk, next->base);
+    switch (opcode) {
+    case 0x68:
+    case 0x6a:
+    case 0x9c:
+        return push_ahead(ahead, 0);
+    case 0x8f:
+    case 0x9d:
+        *sp += 8;
+        return GO_ON;
+    case 0x81:
+    case 0x83:
+        if (next->is_memory || next->base != R_SP || group == CMP)
+            return GO_ON;
+        if (group == AND)
+            *sp &= next->immediate;
+        else
+            *sp += group == ADD ? next->immediate : -(s64)next->immediate;
+        return group == ADD || group == AND || group == SUB ? GO_ON : AHEAD_UNKNOWN;
+    case 0x01:
+    case 0x29:
+        return !next->is_memory && next->base == R_SP ? AHEAD_UNKNOWN : GO_ON;
+    case 0x03:
+    case 0x2b:
+        return next->reg == R_SP ? AHEAD_UNKNOWN : GO_ON;
+    case 0x89:
+        return next->is_memory ? store_ahead(ahead) : move_ahead(walk, next->base, next->reg);
+    case 0x8b:
+        if (!next->is_memory)
+            return move_ahead(walk, next->reg, next->base);
+        bool is_top = next->base == R_SP && !next->has_index && !next->displacement;
+        return write_ahead(ahead, next->reg, is_top ? word_ahead(walk, *sp) : 0);
+    case 0x8d:
+        // An index drops arguments, and the return address is pushed again.
+        return write_ahead(ahead, next->reg,
+                           next->base == NO_REGISTER ? 0 : *register_ahead(ahead, next->base) + next->displacement);
+    case 0xc2:
+    case 0xc3:
+        return AHEAD_RETURNS;
+    case 0xc9:
+        *sp = ahead->registers[R_BP];
+        return pop_ahead(walk, R_BP);
+    case 0xe8:
+        return AHEAD_CALLS;
+    case 0xe9:
+    case 0xeb:
+        ahead->pc += next->immediate;
+        return ahead->pc >= ahead->start && ahead->pc < ahead->end ? GO_ON : AHEAD_JUMPS_OUT;
+    case 0xff:
+        if (group == PUSH)
+            return push_ahead(ahead, 0);
+        return group == CALL ? AHEAD_CALLS : group == JUMP ? AHEAD_JUMPS_INDIRECTLY : GO_ON;
+    default:
+        return GO_ON;
+    }
+}
+
+// Looks ahead of the cursor, and gives an `enum ahead`. It needs the cursor's bp to have been fetched.
+GLOBAL int look_ahead(u32 slot, u64 start, u64 end) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return AHEAD_UNKNOWN;
+    struct lookahead *ahead = LOOKAHEAD(walk);
+    const u64 *by_dwarf_number = walk->cursor.registers;
+#pragma unroll
+    for (u32 number = 0; number < 16; number++)
+        ahead->registers[number] = by_dwarf_number[number < 8 ? 0x54673120 >> 4 * number & 7 : number];
+    ahead->pc = walk->cursor.pc, ahead->start = start, ahead->end = end;
+    ahead->highest_sp = by_dwarf_number[SP];
+    ahead->pushed_at = ahead->bp_stored_at = ahead->loaded_sp = ahead->code_start = 0;
+    ahead->written = ahead->pops_bp = ahead->uses_bp = 0;
+    int verdict = GO_ON;
+#pragma nounroll
+    for (int count = 0; count < INSTRUCTIONS_AHEAD + SPARE_INSTRUCTIONS && !verdict; count++) {
+        verdict = fetch_operands(slot, fetch_opcode(slot));
+        if (verdict)
+            break;
+        u64 sp = ahead->registers[R_SP];
+        verdict = follow_instruction(slot);
+        u64 is_rising = ahead->registers[R_SP] > sp;
+        if (ahead->registers[R_SP] > ahead->highest_sp)
+            ahead->highest_sp = ahead->registers[R_SP];
+        if (count >= INSTRUCTIONS_AHEAD && !(is_rising | ahead->pops_bp))
+            break;
+    }
+    ahead->top = word_ahead(walk, ahead->registers[R_SP]);
+    return verdict ? verdict : AHEAD_UNKNOWN;
+}
+
+// The register through which the last instruction jumps.
+INLINE u8 jump_register(const struct lookahead *ahead) {
+    return ahead->instruction.is_memory ? NO_REGISTER : ahead->instruction.base;
+}
+
+// Whether the instruction before `address` can be a call.
+GLOBAL int follows_call(u64 address) {
+    u64 code;
+    if (read_user(&code, sizeof(code), address - sizeof(code)))
+        return 0;
+    // An indirect one has its opcode 2, 3, 4, 6 or 7 bytes before its end.
+    return (u8)(code >> 24) == 0xe8 || (code >> 48 & 0xf8ff) == 0xd0ff || (code >> 48 & 0xf8ff) == 0x10ff ||
+           (code >> 40 & 0xf8ff) == 0x50ff || (code >> 32 & 0xffff) == 0x54ff ||
+           (code >> 16 & 0x78ff) == 0x10ff || (code >> 8 & 0xffff) == 0x94ff;
+}
+
+enum frame_state { FRAME_BUILT, FRAME_LEFT, FRAME_UNSURE };
+
+// For interrupted code that has no rule but its frame pointer. Without a frame of its own, it is stepped here.
+INLINE enum frame_state leave_if_frameless(u32 slot, struct walk *walk) {
+    const struct lookahead *ahead = LOOKAHEAD(walk);
+    int verdict = look_ahead(slot, 0, ~0ULL);
+    if (ahead->pops_bp || verdict == AHEAD_CALLS || ahead->top >> USER_ADDRESS_BITS || !follows_call(ahead->top))
+        return FRAME_BUILT;
+    if (verdict != AHEAD_BUILDS_FRAME && verdict != AHEAD_RETURNS)
+        return FRAME_UNSURE;
+    enter_caller_with(walk, ahead->top, ahead->registers[R_SP] + 8, walk->cursor.registers[BP]);
+    return FRAME_LEFT;
+}

@@ -1,0 +1,29 @@
+use bytemuck::{Pod, Zeroable};
+
+/// Generated code is told from other code at its address by the first word of each block of this size.
+pub const V8_BLOCK_BYTES: u64 = 64;
+
+/// What the object of a raw frame is. It is in the low bits of its address.
+///
+/// The position is a bytecode offset for a builtin, and the first word of the block, folded, for generated code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum V8Object {
+    /// The `SharedFunctionInfo` of the frame that bp points to.
+    Function,
+    /// The same of code that has no frame at the moment, taken from a register or from below sp.
+    Frameless,
+    /// The frame is no function's. The check is its type.
+    Marker,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct V8Layout {
+    pub function_shared: u16,
+    pub shared_name: u16,
+    pub shared_script: u16,
+    /// Of the function's number in its script.
+    pub shared_literal_id: u16,
+    pub script_id: u16,
+}

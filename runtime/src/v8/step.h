@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// The frames of V8 on x86-64. All keep bp, so the work is in code that has no frame of its own.
+#pragma once
+#include <stepper.h>
+
+// How far below bp.
+enum { V8_MARKER_SLOT = 8, V8_FUNCTION_SLOT = 16, V8_BYTECODE_OFFSET_SLOT = 40 };
+// By DWARF number.
+enum { V8_FUNCTION_REGISTER = 5 };
+#define V8_FRAME(slot) IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT - (slot))
+#define V8_CODE_ALIGNMENT 32
+
+struct v8_walk {
+    u64 last_script;
+    u64 last_script_id;
+};
+_Static_assert(sizeof(struct v8_walk) <= sizeof(((struct walk *)0)->scratch), "room for the state");
+
+// Adds the raw frame of a `JSFunction`. `function.rs` works out the same check.
+GLOBAL int v8_add_function(u32 slot, u64 function, u32 position, u32 kind) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return 0;
+    const struct v8_layout *v8 = LAYOUT(walk, v8_layout);
+    struct v8_walk *state = (void *)walk->scratch;
+    u64 shared = function % 8 == 1 ? user_word(function - 1 + v8->function_shared) - 1 : 1;
+    if (shared % 8 || !read_object(walk, shared, v8->shared_literal_id + 4)) {
+        add_raw_frame(walk, V8_OBJECT_MARKER, position, 0);
+        return 0;
+    }
+    u64 script = IN_OBJECT(u64, v8->shared_script);
+    if (script != state->last_script) {
+        state->last_script = script;
+        state->last_script_id = user_word(script - 1 + v8->script_id);
+    }
+    u32 check = mix(mix(mix(mix(0, script), state->last_script_id), IN_OBJECT(u64, v8->shared_name)),
+                    IN_OBJECT(u32, v8->shared_literal_id));
+    add_raw_frame(walk, shared | kind, position, check);
+    wake_if_new(walk, check);
+    return 0;
+}
+
+// Baseline code has a builtin build its frame. Before that call it loads the frame's size and its bytecode.
+INLINE bool v8_is_in_baseline_prologue(const struct lookahead *ahead, u64 pc) {
+    u64 start = pc & ~(V8_CODE_ALIGNMENT - 1ULL);
+    return ahead->pc - start <= V8_CODE_ALIGNMENT && (user_word(start) & 0xfdff00000000ff) == 0xbc4900000000bb;
+}
+
+// Whether interrupted code runs without a frame of its own, with its return address on top of the stack.
+INLINE bool v8_is_frameless(u32 slot, struct walk *walk, int verdict, bool is_generated) {
+    const struct lookahead *ahead = LOOKAHEAD(walk);
+    if (ahead->pops_bp)
+        return 0;
+    if (verdict == AHEAD_BUILDS_FRAME || verdict == AHEAD_RETURNS)
+        return ahead->top && follows_call(ahead->top);
+    if (is_generated)
+        return verdict == AHEAD_CALLS && v8_is_in_baseline_prologue(ahead, walk->cursor.pc);
+    // A slot that a stub has not written yet can still hold the return address of an earlier call.
+    bool owns_frame = verdict == AHEAD_CALLS || (ahead->uses_bp && !(V8_FRAME(V8_MARKER_SLOT) & 1));
+    return !owns_frame && !(ahead->top >> USER_ADDRESS_BITS) && !find_rule(slot, ahead->top) &&
+           walk->found.kind == RULE_KIND_RUNTIME && follows_call(ahead->top);
+}
+
+GLOBAL int v8_step(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return END_NO_RULE;
+    const u64 *registers = walk->cursor.registers;
+    bool is_generated = is_generated_code(walk);
+    bool has_bp = has_frame_pointer(walk) &&
+                  read_frame(walk, registers[BP] - V8_BYTECODE_OFFSET_SLOT, V8_BYTECODE_OFFSET_SLOT + 16);
+    u64 position = V8_FRAME(V8_BYTECODE_OFFSET_SLOT) >> 32;
+    if (is_generated)
+        position = mix(0, user_word((walk->cursor.pc - walk->cursor.after_call) & ~(V8_BLOCK_BYTES - 1ULL)));
+
+    if (!walk->cursor.after_call) {
+        const struct lookahead *ahead = LOOKAHEAD(walk);
+        int verdict = look_ahead(slot, 0, ~0ULL);
+        if (v8_is_frameless(slot, walk, verdict, is_generated)) {
+            // The frame that an epilogue has just left is still below the stack.
+            u64 function = registers[V8_FUNCTION_REGISTER];
+            if (verdict == AHEAD_RETURNS)
+                read_stack(&function, sizeof(function), registers[SP] - 8 - V8_FUNCTION_SLOT);
+            if (is_generated)
+                v8_add_function(slot, function, position, V8_OBJECT_FRAMELESS);
+            enter_caller_with(walk, ahead->top, ahead->registers[R_SP] + 8, registers[BP]);
+            return STEPPED;
+        }
+    }
+    if (!has_bp)
+        return END_NO_FRAME_POINTER;
+    u64 bp = registers[BP];
+    u64 caller_bp = V8_FRAME(0);
+    u64 pc = IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT + 8);
+    u64 marker = V8_FRAME(V8_MARKER_SLOT);
+    if (!walk->cursor.after_call && bp - registers[SP] < V8_FUNCTION_SLOT) {
+        if (is_generated)
+            v8_add_function(slot, registers[V8_FUNCTION_REGISTER], position, V8_OBJECT_FRAMELESS);
+    } else if (marker & 1) {
+        v8_add_function(slot, V8_FRAME(V8_FUNCTION_SLOT), position, V8_OBJECT_FUNCTION);
+    } else if (is_generated) {
+        add_raw_frame(walk, V8_OBJECT_MARKER, position, marker >> 1);
+    }
+    if (!pc || pc >> USER_ADDRESS_BITS)
+        return END_BAD_FRAME;
+    enter_caller_with(walk, pc, bp + 16, caller_bp);
+    return STEPPED;
+}
