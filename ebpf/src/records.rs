@@ -1,5 +1,7 @@
 //! The records of the ring, with their types.
 
+use std::sync::Arc;
+
 use profcol_abi::{
     CHUNK_BYTES, End, Generation, INNER_CHUNKS, ProgramKey, RawFrame, SampleHeader, Section, SectionHead,
     SnapshotHeader,
@@ -46,7 +48,7 @@ pub struct Sample<'a> {
     pub user_frames: &'a [ProcessAddress],
     pub sections: Sections<'a>,
     pub end: End,
-    pub snapshot: Option<Snapshot>,
+    pub snapshot: Option<Arc<Snapshot>>,
 }
 
 impl<'a> Sample<'a> {

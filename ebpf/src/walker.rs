@@ -102,48 +102,53 @@ extern "C-unwind" fn find_rule(context: &mut Context<'_>, address: u64, into: &m
     found.map(|rule| *into = rule).map_or_else(|end| end as c_int, |()| 0)
 }
 
-pub struct Walker(Box<Walk>);
-
-impl Default for Walker {
-    fn default() -> Self {
-        // Zeroed by the allocator, the parts that a walk does not touch take no memory.
-        Self(bytemuck::zeroed_box())
-    }
+#[derive(Default)]
+pub struct Walker {
+    /// It is made for the first walk.
+    walk: Option<Box<Walk>>,
+    layouts: Vec<Layout>,
 }
 
 impl Walker {
     /// Adds the frames from `start` outwards to `stack`, which holds those inside it.
-    pub fn walk(
-        &mut self,
-        start: Start<'_>,
-        surroundings: &mut dyn Surroundings,
-        stack: &mut UserStack,
-    ) -> End {
-        let (walk, before) = (&mut *self.0, stack.frames.len().min(MAX_FRAMES));
-        (walk.cursor, walk.anchor, walk.thread_pointer, walk.word_count) =
-            (start.cursor, start.anchor, start.thread_pointer, before as u32);
+    pub fn walk(&mut self, start: Start<'_>, surroundings: &mut dyn Surroundings, stack: &mut UserStack) -> End {
+        self.begin(start, stack);
+        let end = self.go_on(surroundings);
+        self.add_frames_to(stack);
+        end
+    }
+
+    pub fn begin(&mut self, start: Start<'_>, stack: &UserStack) {
+        // Zeroed by the allocator, the parts that a walk does not touch take no memory.
+        let walk = self.walk.get_or_insert_with(bytemuck::zeroed_box);
+        (walk.cursor, walk.anchor, walk.thread_pointer) = (start.cursor, start.anchor, start.thread_pointer);
         (walk.saved_at, walk.window_len, walk.raw_frame_count, walk.loaded_layout) = Zeroable::zeroed();
+        walk.word_count = stack.frames.len().min(MAX_FRAMES) as u32;
         walk.layouts.count = start.layouts.len().min(MAX_LAYOUTS) as u32;
+        start.layouts.clone_into(&mut self.layouts);
+    }
+
+    /// After `End::NotLoaded`, the walk can go on in other surroundings.
+    pub fn go_on(&mut self, surroundings: &mut dyn Surroundings) -> End {
+        let Some(walk) = self.walk.as_deref_mut() else { return End::NoRule };
         let mut context = Context { surroundings, stack_fault: End::StackUnreadable };
         // SAFETY: all pointers are valid for the call, and C keeps none. It reads `layouts.count` layouts.
         let code = unsafe {
-            profcol_walk(
-                walk,
-                start.layouts.as_ptr(),
-                (&raw mut context).cast(),
-                read_stack,
-                read_memory,
-                find_rule,
-            )
+            profcol_walk(walk, self.layouts.as_ptr(), (&raw mut context).cast(), read_stack, read_memory, find_rule)
         };
-        let added = before..walk.word_count as usize;
-        stack.stack_pointers.resize(before, 0);
-        stack.frames.extend(walk.words[added.clone()].iter().copied().map(ProcessAddress));
-        stack.stack_pointers.extend(&walk.stack_pointers[added]);
-        stack.raw_frames.extend(walk.raw_frames.iter().take(walk.raw_frame_count as usize));
         match End::from_code(code as u8) {
             Some(End::StackUnreadable) => context.stack_fault,
             end => end.unwrap_or(End::NoRule),
         }
+    }
+
+    /// Adds those that were found since the last call.
+    pub fn add_frames_to(&mut self, stack: &mut UserStack) {
+        let Some(walk) = self.walk.as_deref_mut() else { return };
+        let added = stack.frames.len().min(MAX_FRAMES)..walk.word_count as usize;
+        stack.stack_pointers.resize(added.start, 0);
+        stack.frames.extend(walk.words[added.clone()].iter().copied().map(ProcessAddress));
+        stack.stack_pointers.extend(&walk.stack_pointers[added]);
+        stack.raw_frames.extend(walk.raw_frames.iter().take(std::mem::take(&mut walk.raw_frame_count) as usize));
     }
 }

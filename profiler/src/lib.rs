@@ -4,6 +4,7 @@
 //! that tests can play any order of events.
 
 mod budget;
+mod claimed;
 mod code;
 mod driver;
 mod explain;

@@ -85,6 +85,7 @@ impl Publisher {
 
         let extents =
             Rc::make_mut(&mut process.regions).publish(generation, world.clock.now(), runtimes.claims());
+        process.runtimes.claims_published_in.get_or_insert(generation);
         if extents.is_empty() {
             return process.tell_bpf(entry, InBpf::HandedOver { _layouts: layouts }, world.tables);
         }

@@ -53,7 +53,7 @@ impl Claims {
 
     /// What leads to the rules of a region, within `claim` or outside all.
     pub fn target(&self, region: &Region, claim: Option<&Claim>) -> Target {
-        let is_generated = matches!(region.rules, Rules::FramePointers);
+        let is_generated = region.is_anonymous() || matches!(region.rules, Rules::FramePointers);
         let layout = claim.map(|claim| claim.layout).or(self.of_generated_code.filter(|_| is_generated));
         layout.map_or_else(|| region.rules.target(), |layout| Target::Runtime { layout, is_generated })
     }
@@ -70,6 +70,10 @@ impl Region {
     fn part(&self, start: ProcessAddress, end: ProcessAddress) -> Option<Self> {
         let (start, end) = (self.start.max(start), self.end.min(end));
         (start < end).then(|| Self { start, end, ..self.clone() })
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.code.mapping.kind() == CodeKind::Anonymous
     }
 
     fn overlaps(&self, addresses: &Range<ProcessAddress>) -> bool {
@@ -187,18 +191,45 @@ impl Regions {
         for region in self.0.iter_mut().filter(is_known) {
             region.published_in.get_or_insert(generation);
             let mut reached = region.start;
-            let mut add_until = |end: ProcessAddress, target: Target| {
+            let mut add_until = |end: ProcessAddress, target: Option<Target>| {
                 let end = end.min(region.end);
                 if reached < end {
-                    extents.push(target.over(reached.0, end.0, region.code.bias().0));
+                    extents.extend(target.map(|it| it.over(reached.0, end.0, region.code.bias().0)));
                     reached = end;
                 }
             };
             for claim in claims.ranges.iter().filter(|claim| region.overlaps(&claim.addresses)) {
-                add_until(claim.addresses.start, claims.target(region, None));
-                add_until(claim.addresses.end, claims.target(region, Some(claim)));
+                add_until(claim.addresses.start, Some(claims.target(region, None)));
+                add_until(claim.addresses.end, (!region.is_anonymous()).then(|| claims.target(region, Some(claim))));
             }
-            add_until(region.end, claims.target(region, None));
+            add_until(region.end, Some(claims.target(region, None)));
+        }
+        // A runtime maps its range bit by bit, and no walk should have to be handed over for that.
+        for Claim { addresses, layout } in &claims.ranges {
+            let (target, mut reached) = (Target::Runtime { layout: *layout, is_generated: true }, addresses.start);
+            let files = self.0.iter().filter(|region| region.overlaps(addresses) && !region.is_anonymous());
+            for (start, end) in files.map(|file| (file.start, file.end)).chain([(addresses.end, addresses.end)]) {
+                extents.extend((reached < start).then(|| target.over(reached.0, start.0, 0)));
+                reached = end;
+            }
+        }
+        extents.sort_by_key(|extent| extent.start);
+        extents
+    }
+
+    /// The parts of the regions that runtimes step, in order.
+    pub fn claimed(&self, claims: &Claims) -> Vec<Extent> {
+        let mut extents = Vec::<Extent>::new();
+        for region in &self.0 {
+            let within = claims.ranges.iter().filter(|claim| region.overlaps(&claim.addresses));
+            let bounds = within.flat_map(|claim| [claim.addresses.start, claim.addresses.end]);
+            let mut start = region.start;
+            for end in bounds.chain([region.end]).map(|end| end.clamp(region.start, region.end)) {
+                let target = claims.target(region, claims.at(start));
+                let is_stepped = start < end && matches!(target, Target::Runtime { .. });
+                extents.extend(is_stepped.then(|| target.over(start.0, end.0, 0)));
+                start = end;
+            }
         }
         extents
     }
@@ -253,8 +284,7 @@ mod tests {
                 (10, 15, false),
                 (15, 20, true),
                 (20, 30, false),
-                (30, 40, true),
-                (50, 55, true),
+                (30, 55, true),
                 (55, 60, false)
             ]
         );

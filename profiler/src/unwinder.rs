@@ -1,8 +1,9 @@
 //! The second stage: checks what BPF has walked, and finishes a walk that it has handed over.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use profcol_abi::{End, Rule, SnapshotHeader};
+use profcol_abi::{End, Rule, RuleKind, SnapshotHeader};
 use profcol_ebpf::{Sample, Snapshot, Start, Surroundings, UserStack, Walker};
 use profcol_process::Memory;
 use profcol_runtime::Inspected;
@@ -10,8 +11,10 @@ use profcol_sys::ProcessAddress;
 use profcol_unwind::tree::{Target, find_rule};
 
 use crate::Counter;
+use crate::claimed::step_claimed_frames;
 use crate::code::{NoImage, Opener};
 use crate::process::{Process, Subject};
+use crate::regions::Region;
 use crate::runtimes::inspect;
 use crate::tables::{Rules, TableCache};
 use crate::world::World;
@@ -32,10 +35,13 @@ struct RuleFinder<'a, 'w> {
 
 /// What a walk in user space reads.
 struct HandedOver<'s, 'a, 'w> {
-    snapshot: &'s Snapshot,
+    snapshot: &'s Arc<Snapshot>,
     memory: Inspected<'s>,
     /// A stepper has asked for memory that is gone by now.
     has_missed_memory: bool,
+    /// Whether it stops at a frame that a runtime steps, and whether it has.
+    stops_at_claims: bool,
+    is_at_claim: bool,
     rules: &'s mut RuleFinder<'a, 'w>,
 }
 
@@ -54,7 +60,7 @@ impl Unwinder {
         world: &mut World<'_>,
     ) -> (UserStack, End) {
         let mut rules = RuleFinder { subject, process, opener, tables: &mut self.tables, world };
-        let handed_over = sample.snapshot.as_ref().filter(|_| sample.end == End::NotLoaded);
+        let handed_over = sample.snapshot.as_deref().filter(|_| sample.end == End::NotLoaded);
         let mut stack = UserStack {
             frames: sample.user_frames.to_vec(),
             stack_pointers: sample.sections.stack_pointers().to_vec(),
@@ -82,17 +88,17 @@ impl Unwinder {
         let SnapshotHeader { cursor, anchor, thread_pointer, .. } = snapshot.header;
         let start = Start { cursor, anchor, thread_pointer, layouts: &layouts };
         let memory = inspect(rules.process, subject, rules.world);
-        let mut surroundings = HandedOver { snapshot, memory, has_missed_memory: false, rules: &mut rules };
+        let mut surroundings = HandedOver { snapshot, memory, has_missed_memory: false, stops_at_claims: false, is_at_claim: false, rules: &mut rules };
         if handed_over.is_some() {
             sink.count(Counter::FinishedInUserSpace, 1);
-            let end = self.walker.walk(start, &mut surroundings, &mut stack);
+            let end = surroundings.walk(&mut self.walker, start, &mut stack);
             if end == End::BeyondCopy {
                 rules.complete_tables(&stack.frames);
             }
             return (stack, end);
         }
         let mut again = UserStack::default();
-        match self.walker.walk(start, &mut surroundings, &mut again) {
+        match surroundings.walk(&mut self.walker, start, &mut again) {
             End::BeyondCopy if stack.frames.starts_with(&again.frames) => {}
             end if (end, &again.frames, &again.raw_frames)
                 == (sample.end, &stack.frames, &stack.raw_frames) =>
@@ -119,7 +125,15 @@ impl RuleFinder<'_, '_> {
             if checked.contains(address) {
                 return false;
             }
-            let Some(region) = self.process.regions.find(*address) else { return true };
+            let region = self.process.regions.find(*address);
+            // A stepper reads the code as it is, so it does not matter when a part of its range was mapped.
+            if let Some(claim) = self.process.runtimes.claims().at(*address)
+                && region.is_none_or(Region::is_anonymous)
+            {
+                checked = claim.addresses.clone();
+                return self.process.runtimes.claims_published_in.is_none_or(|first| first > sample.generation);
+            }
+            let Some(region) = region else { return true };
             checked = region.start..region.end;
             region.rules.note_use(sample.time);
             region.published_in.is_none_or(|first| first > sample.generation)
@@ -174,6 +188,33 @@ impl RuleFinder<'_, '_> {
     }
 }
 
+impl HandedOver<'_, '_, '_> {
+    fn walk(&mut self, walker: &mut Walker, start: Start<'_>, stack: &mut UserStack) -> End {
+        walker.begin(start, stack);
+        self.stops_at_claims = !start.layouts.is_empty();
+        let end = loop {
+            let end = walker.go_on(self);
+            walker.add_frames_to(stack);
+            if !std::mem::take(&mut self.is_at_claim) {
+                break end;
+            }
+            let (process, before) = (&*self.rules.process, stack.frames.len());
+            let extents = process.regions.claimed(process.runtimes.claims());
+            let step = |memory| step_claimed_frames(walker, self.snapshot.clone(), extents, memory);
+            let (end, has_missed_memory) = self.memory.own_memory().and_then(step).unwrap_or((End::NoRule, true));
+            self.has_missed_memory |= has_missed_memory;
+            walker.add_frames_to(stack);
+            // BPF is to be given the regions that these frames are in.
+            stack.frames[before..].iter().for_each(|address| drop(self.rules.rule_at(*address)));
+            if end != End::NotLoaded || stack.frames.len() == before {
+                break end;
+            }
+        };
+        self.stops_at_claims = false;
+        end
+    }
+}
+
 impl Surroundings for HandedOver<'_, '_, '_> {
     fn read_stack(&mut self, address: ProcessAddress, into: &mut [u8]) -> Result<(), End> {
         self.snapshot.read(address, into)
@@ -186,6 +227,8 @@ impl Surroundings for HandedOver<'_, '_, '_> {
     }
 
     fn rule_at(&mut self, address: ProcessAddress) -> Result<Rule, End> {
-        self.rules.rule_at(address)
+        let rule = self.rules.rule_at(address)?;
+        self.is_at_claim = self.stops_at_claims && rule.kind == RuleKind::Runtime as u8;
+        if self.is_at_claim { Err(End::NotLoaded) } else { Ok(rule) }
     }
 }

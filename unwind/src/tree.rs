@@ -39,7 +39,7 @@ impl Target {
         Extent { start, end, bias, target, kind: kind as u32 }
     }
 
-    fn of(extent: &Extent) -> Self {
+    pub fn of(extent: &Extent) -> Self {
         let page = PageId(extent.target);
         let all = [
             Self::Branch(page),

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::time::Duration;
 
-use profcol_abi::{Layout, MAX_LAYOUTS};
+use profcol_abi::{Generation, Layout, MAX_LAYOUTS};
 use profcol_executable::FileId;
 use profcol_runtime::Instance;
 use profcol_sys::{LoadBias, ProcessAddress, Timestamp};
@@ -59,6 +59,8 @@ pub(crate) struct Attached {
     pub(super) has_unready_runtimes: bool,
     layouts: Vec<Layout>,
     claims: Claims,
+    /// The first generation in which BPF was given all of their ranges.
+    pub claims_published_in: Option<Generation>,
     next_look: Timestamp,
     wait: Duration,
     /// Since it last mapped generated code.
@@ -190,6 +192,7 @@ impl Attached {
             these.ranges.iter().filter(is_new).map(|claim| claim.addresses.clone()).collect::<Vec<_>>()
         };
         let mut changed = [only_in(&claims, &self.claims), only_in(&self.claims, &claims)].concat();
+        self.claims_published_in.take_if(|_| !changed.is_empty());
         if claims.of_generated_code.is_some() != self.claims.of_generated_code.is_some() {
             let generated = regions.all().iter().filter(|region| regions.is_generated(region.start));
             changed.extend(generated.map(|region| region.start..region.end));

@@ -259,11 +259,11 @@ impl Runtimes {
         if resolved.is_cut {
             process.runtimes.hurry_if_unsettled();
         }
-        if process.runs_generated_code {
+        if process.runs_generated_code || !claims.ranges.is_empty() {
             let mut named = resolved.frames.iter().filter(|it| it.replaces).map(|it| it.native).peekable();
             for (native, address) in stack.frames.iter().enumerate() {
                 let is_named = std::iter::from_fn(|| named.next_if_eq(&native)).count() > 0;
-                resolved.unnamed += usize::from(!is_named && regions.is_generated(*address));
+                resolved.unnamed += usize::from(!is_named && regions.find(*address).is_some_and(|region| region.is_anonymous()));
             }
         }
         resolved

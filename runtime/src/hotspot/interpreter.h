@@ -20,13 +20,13 @@ GLOBAL int hotspot_add_method(u32 slot, u64 method, u64 saved_bytecode, u64 live
         return 0;
     u64 pool = IN_OBJECT(u64, offsets->const_method_pool);
     // After a class is unloaded, the next one can get all of its addresses. Its name has a random hash.
+    // A class from the shared archive is never unloaded, and its name may be in a page that is not mapped yet.
     if (pool != state->last_pool) {
         u64 name = user_word(user_word(pool + offsets->pool_holder) + offsets->klass_name);
         u16 hash;
-        if (read_user(&hash, sizeof(hash), name + offsets->symbol_hash))
-            return 0;
+        bool is_read = !read_user(&hash, sizeof(hash), name + offsets->symbol_hash);
         state->last_pool = pool;
-        state->last_class_hash = mix(mix(0, name), hash);
+        state->last_class_hash = is_read ? mix(mix(0, name), hash) : 0;
     }
     u64 code_size = IN_OBJECT(u16, offsets->const_method_code_size);
     u32 check = mix(mix(state->last_class_hash, constant),

@@ -14,8 +14,8 @@ const USUAL_BYTES: u16 = 128;
 const MAX_LINE_TABLE_BYTES: u64 = 256 << 10;
 
 pub(super) struct Method {
-    /// As `hotspot_add_method` works it out.
-    pub check: u32,
+    /// As `hotspot_add_method` works it out: with the name of the class, and without.
+    pub checks: [u32; 2],
     pub name: String,
     pub file: String,
     /// Bytecode indices with their lines.
@@ -100,9 +100,9 @@ pub(super) fn read(vm: &Vm, memory: &dyn Memory, method: ProcessAddress) -> Opti
     let code_size: u16 = constant.field(offsets.const_method_code_size)?;
     let table = constant_at + (u64::from(offsets.const_method_bytes) + u64::from(code_size));
     let has_lines = constant.field::<u8>(vm.const_method_flags)? & HAS_LINES != 0;
-    let checked = [class_name_at.0, class_hash.into(), constant_at.0, u64::from(code_size) << 16 | u64::from(name)];
+    let check = |class| mix(mix(class, constant_at.0), u64::from(code_size) << 16 | u64::from(name)) as u32;
     Some(Method {
-        check: checked.into_iter().fold(0, mix) as u32,
+        checks: [mix(mix(0, class_name_at.0), class_hash.into()), 0].map(check),
         name: format!("{}.{}", stable_class_name(&class_name), in_pool(name)?),
         file: (file != 0).then(|| in_pool(file)).flatten().unwrap_or_default(),
         lines: has_lines.then(|| read_lines(vm, memory, table, code_size)).flatten().unwrap_or_default(),

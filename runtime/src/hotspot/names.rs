@@ -54,7 +54,7 @@ fn read(vm: &Vm, memory: &dyn Memory, wanted: Wanted) -> Option<Found> {
     match wanted {
         Wanted::Nmethod((at, id)) => compiled::read(vm, memory, ProcessAddress(at), id).map(Found::Nmethod),
         Wanted::Blob((at, check)) => stubs::read(vm, memory, ProcessAddress(at), check).map(Found::Blob),
-        Wanted::Method((at, check)) => method_at(at).filter(|it| it.check == check).map(Found::Method),
+        Wanted::Method((at, check)) => method_at(at).filter(|it| it.checks.contains(&check)).map(Found::Method),
         Wanted::Listed { method, nmethod: (at, id), .. } => method_at(method)
             .filter(|_| compiled::is_in_place(vm, memory, ProcessAddress(at), id))
             .map(Found::Method),
@@ -159,9 +159,10 @@ impl Namer {
                     let bytes = BYTES_PER_STUB * stubs.len();
                     cache.insert_table(&self.owner, address, check, Blob(stubs.into_iter().map(named).collect()), bytes);
                 }
-                (Wanted::Method((address, check)), found) => drop(self.keep_method(address, check, found, cache)),
+                (Wanted::Method((address, check)), found) => self.keep_method(address, check, found, cache),
                 (Wanted::Listed { method, nmethod: (address, id), position }, found) => {
-                    let check = self.keep_method(method, 0, found, cache);
+                    let check = if let Some(Found::Method(found)) = &found { found.checks[0] } else { 0 };
+                    self.keep_method(method, check, found, cache);
                     if let Some(nmethod) = cache.table::<Nmethod>(&self.owner, address, id) {
                         nmethod.methods[position].1.set(Some(check));
                     }
@@ -171,17 +172,14 @@ impl Namer {
         has_read
     }
 
-    /// Gives the check under which it is cached.
-    fn keep_method(&self, address: u64, check_if_gone: u32, found: Option<Found>, cache: &mut CodeCache) -> u32 {
-        let Some(Found::Method(Method { check, name, file, lines })) = found else {
-            cache.insert(&self.owner, address, check_if_gone, self.unknown.clone(), Box::default());
-            return check_if_gone;
+    fn keep_method(&self, address: u64, check: u32, found: Option<Found>, cache: &mut CodeCache) {
+        let Some(Found::Method(Method { name, file, lines, .. })) = found else {
+            return cache.insert(&self.owner, address, check, self.unknown.clone(), Box::default());
         };
         if cache.get(&self.owner, address, check).is_none() {
             let first_line = lines.iter().map(|[_, line]| *line).min().unwrap_or(0);
             let function = Function::new(KIND, &name, cache.file(&file), first_line);
             cache.insert(&self.owner, address, check, function, pack_lines(lines));
         }
-        check
     }
 }

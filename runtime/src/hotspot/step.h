@@ -45,7 +45,10 @@ INLINE int hotspot_step_unsteady(u32 slot, struct walk *walk, u64 blob, u64 fram
 INLINE int hotspot_step_stub(u32 slot, struct walk *walk, int verdict) {
     const struct lookahead *ahead = LOOKAHEAD(walk);
     const u64 *registers = walk->cursor.registers;
-    if (verdict >= AHEAD_BUILDS_FRAME && hotspot_is_return_address(slot, ahead->top)) {
+    // The VM calls a few stubs itself.
+    bool is_exact = verdict == AHEAD_BUILDS_FRAME || verdict == AHEAD_RETURNS;
+    if (verdict >= AHEAD_BUILDS_FRAME &&
+        (hotspot_is_return_address(slot, ahead->top) || (is_exact && follows_call(ahead->top)))) {
         // The adapter from compiled code to the interpreter makes room for arguments, and keeps sp in r13.
         bool is_adapter = verdict == AHEAD_JUMPS_INDIRECTLY && jump_register(ahead) == R_CX;
         u64 sp = is_adapter ? ahead->registers[R_13] : ahead->registers[R_SP] + 8;
@@ -95,7 +98,8 @@ GLOBAL int hotspot_step(u32 slot) {
     s64 frame_bytes = 8LL * IN_OBJECT(s32, offsets->blob_frame_size);
     bool is_method = IN_OBJECT(u16, offsets->blob_header_size) == offsets->nmethod_bytes;
     bool has_size = is_method || frame_bytes > 0;
-    int verdict = (has_size ? is_steady : after_call) ? AHEAD_UNKNOWN : look_ahead(slot, blob, blob + size);
+    is_steady |= after_call && !is_method;
+    int verdict = is_steady ? AHEAD_UNKNOWN : look_ahead(slot, blob, blob + size);
     if (is_method) {
         u32 compile_id = IN_OBJECT(u32, offsets->nmethod_compile_id);
         bool is_frameless = verdict == AHEAD_BUILDS_FRAME && !after_call;

@@ -3,6 +3,9 @@ use bytemuck::{Pod, Zeroable};
 /// Generated code is told from other code at its address by the first word of each block of this size.
 pub const V8_BLOCK_BYTES: u64 = 64;
 
+/// It is set in the object of a raw frame unless the code is a builtin.
+pub const V8_GENERATED: u64 = 4;
+
 /// What the object of a raw frame is. It is in the low bits of its address.
 ///
 /// The position is a bytecode offset for a builtin, and the first word of the block, folded, for generated code.
@@ -11,7 +14,7 @@ pub const V8_BLOCK_BYTES: u64 = 64;
 pub enum V8Object {
     /// The `SharedFunctionInfo` of the frame that bp points to.
     Function,
-    /// The same of code that has no frame at the moment, taken from a register or from below sp.
+    /// The same of code that has no frame at the moment, found elsewhere.
     Frameless,
     /// The frame is no function's. The check is its type.
     Marker,

@@ -106,7 +106,7 @@ fn read_optimized(heap: Heap<'_>, header: &Object) -> Option<Kind> {
     scopes.add_place(0, entry);
     let table = heap.bytes_of(Tagged(header.field(offsets.positions)?)).unwrap_or_default();
     let mut known = HashMap::default();
-    for (offset, position) in positions::decode(&table, heap.build.version.0).filter(|(_, it)| it.0 & 1 == 0) {
+    for (offset, position) in positions::decode(&table).filter(|(_, it)| it.0 & 1 == 0) {
         let scope = scope_of(position, &calls)?;
         let scope = *known.entry(scope).or_insert_with(|| scopes.add_scope(scope));
         scopes.add_place(offset, scope);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use profcol_abi::RawFrame;
 
-use super::abi::{V8_BLOCK_BYTES, V8Object};
+use super::abi::{V8_BLOCK_BYTES, V8_GENERATED, V8Object};
 use super::build::Build;
 use super::code::{self, Code, Kind, NO_POSITION};
 use super::function::{self, Key, Shared};
@@ -127,10 +127,10 @@ impl Namer {
         frames: &mut Vec<Frame>,
         pass: &mut Pass,
     ) {
-        let (key, kind, native) = ((raw.object & !7, raw.check), raw.object as u8 & 7, raw.frame as usize);
+        let (key, kind, native) = ((raw.object & !7, raw.check), raw.object as u8 & 3, raw.frame as usize);
         let Some(&pc) = walked.addresses.get(native) else { return };
         let frame = |function: &Rc<Function>, line| Frame { native, replaces: true, function: function.clone(), line };
-        let is_generated = walked.is_generated.is_some_and(|is_generated| is_generated(pc));
+        let is_generated = raw.object & V8_GENERATED != 0;
         if kind == V8Object::Marker as u8 && raw.check != 0 {
             match self.build.regexp_frame.is_some_and(|marker| raw.check == marker.into()) {
                 true => frames.push(frame(&self.regexp, 0)),
@@ -161,8 +161,8 @@ impl Namer {
             frame(&code.function, line.unwrap_or(code.function.start_line))
         });
         // An interrupted builtin may be running in the frame of its caller.
-        if native == 0 && !is_generated {
-            (named.native, named.replaces) = (1, false);
+        if !is_generated && (native == 0 || kind == V8Object::Frameless as u8) {
+            (named.native, named.replaces) = (native + 1, false);
         }
         if named.function.id == self.unknown.id {
             pass.unnamed.extend((is_generated || key.0 != 0).then_some(named));

@@ -21,9 +21,8 @@ fn signed(bytes: &mut &[u8]) -> Option<i64> {
 }
 
 /// Offsets in the code or the bytecode, each with the position from there on. The function's entry is at 0.
-pub(super) fn decode(mut table: &[u8], major_version: u32) -> impl Iterator<Item = (u32, SourcePosition)> {
+pub(super) fn decode(mut table: &[u8]) -> impl Iterator<Item = (u32, SourcePosition)> {
     let (mut offset, mut position) = (-1i64, 0u64);
-    let _ = major_version;
     std::iter::from_fn(move || {
         // The sign tells statements from expressions.
         let step = signed(&mut table)?;

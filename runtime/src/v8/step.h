@@ -9,6 +9,8 @@ enum { V8_MARKER_SLOT = 8, V8_FUNCTION_SLOT = 16, V8_BYTECODE_OFFSET_SLOT = 40 }
 enum { V8_FUNCTION_REGISTER = 5 };
 #define V8_FRAME(slot) IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT - (slot))
 #define V8_CODE_ALIGNMENT 32
+#define V8_DEOPTIMIZER_BYTES 192
+#define V8_MAX_FRAME_BYTES (1 << 20)
 
 struct v8_walk {
     u64 last_script;
@@ -25,7 +27,7 @@ GLOBAL int v8_add_function(u32 slot, u64 function, u32 position, u32 kind) {
     struct v8_walk *state = (void *)walk->scratch;
     u64 shared = function % 8 == 1 ? user_word(function - 1 + v8->function_shared) - 1 : 1;
     if (shared % 8 || !read_object(walk, shared, v8->shared_literal_id + 4)) {
-        add_raw_frame(walk, V8_OBJECT_MARKER, position, 0);
+        add_raw_frame(walk, V8_OBJECT_MARKER | (kind & V8_GENERATED), position, 0);
         return 0;
     }
     u64 script = IN_OBJECT(u64, v8->shared_script);
@@ -61,6 +63,31 @@ INLINE bool v8_is_frameless(u32 slot, struct walk *walk, int verdict, bool is_ge
            walk->found.kind == RULE_KIND_RUNTIME && follows_call(ahead->top);
 }
 
+// While a frame is deoptimised it is off the stack. The `Deoptimizer`, which the builtin has pushed, has its
+// function and then, side by side, its caller's bp and return address.
+GLOBAL int v8_leave_deoptimizer(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return END_NO_RULE;
+    u64 sp = walk->cursor.registers[SP];
+    u64 deoptimizer;
+    // The call to C++ has aligned the stack, and has left the earlier sp on top.
+    if (read_stack(&deoptimizer, 8, sp) || deoptimizer - sp > 32 || read_stack(&deoptimizer, 8, deoptimizer))
+        return END_NO_FRAME_POINTER;
+#pragma nounroll
+    for (u64 offset = 0; offset < V8_DEOPTIMIZER_BYTES; offset += 8) {
+        u64 caller[2];
+        if (read_user(caller, sizeof(caller), deoptimizer + offset))
+            break;
+        if (caller[0] - sp < V8_MAX_FRAME_BYTES && caller[1] - sp > V8_MAX_FRAME_BYTES && follows_call(caller[1])) {
+            v8_add_function(slot, user_word(deoptimizer + 8), 0, V8_OBJECT_FRAMELESS);
+            enter_caller_with(walk, caller[1], sp + 8, caller[0]);
+            return STEPPED;
+        }
+    }
+    return END_NO_FRAME_POINTER;
+}
+
 GLOBAL int v8_step(u32 slot) {
     struct walk *walk = walk_of(slot);
     if (!walk)
@@ -82,24 +109,24 @@ GLOBAL int v8_step(u32 slot) {
             if (verdict == AHEAD_RETURNS)
                 read_stack(&function, sizeof(function), registers[SP] - 8 - V8_FUNCTION_SLOT);
             if (is_generated)
-                v8_add_function(slot, function, position, V8_OBJECT_FRAMELESS);
+                v8_add_function(slot, function, position, V8_OBJECT_FRAMELESS | V8_GENERATED);
             enter_caller_with(walk, ahead->top, ahead->registers[R_SP] + 8, registers[BP]);
             return STEPPED;
         }
     }
     if (!has_bp)
-        return END_NO_FRAME_POINTER;
+        return is_generated ? END_NO_FRAME_POINTER : v8_leave_deoptimizer(slot);
     u64 bp = registers[BP];
     u64 caller_bp = V8_FRAME(0);
     u64 pc = IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT + 8);
     u64 marker = V8_FRAME(V8_MARKER_SLOT);
     if (!walk->cursor.after_call && bp - registers[SP] < V8_FUNCTION_SLOT) {
         if (is_generated)
-            v8_add_function(slot, registers[V8_FUNCTION_REGISTER], position, V8_OBJECT_FRAMELESS);
+            v8_add_function(slot, registers[V8_FUNCTION_REGISTER], position, V8_OBJECT_FRAMELESS | V8_GENERATED);
     } else if (marker & 1) {
-        v8_add_function(slot, V8_FRAME(V8_FUNCTION_SLOT), position, V8_OBJECT_FUNCTION);
+        v8_add_function(slot, V8_FRAME(V8_FUNCTION_SLOT), position, V8_OBJECT_FUNCTION | (is_generated ? V8_GENERATED : 0));
     } else if (is_generated) {
-        add_raw_frame(walk, V8_OBJECT_MARKER, position, marker >> 1);
+        add_raw_frame(walk, V8_OBJECT_MARKER | V8_GENERATED, position, marker >> 1);
     }
     if (!pc || pc >> USER_ADDRESS_BITS)
         return END_BAD_FRAME;
