@@ -1,6 +1,7 @@
 //! Questions about profiles: which samples, which functions, which call tree, and when. No I/O.
 
 mod breakdown;
+mod naming;
 mod rows;
 mod selection;
 mod tally;
@@ -8,6 +9,7 @@ mod timeline;
 mod tree;
 
 pub use breakdown::{Breakdown, attribute_keys};
+pub use naming::{Naming, runtime_problems};
 pub use rows::{
     CPU, RAN_AND_WAITED, SERVICE, TICKS, TRACE_ID, WAITS, default_type, extent, find_type, types,
 };

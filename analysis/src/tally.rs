@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use profcol_model::{
-    Dictionary, DictionaryBuilder, Frame, LocationIndex, Profiles, StringIndex, incomplete_reason, keys,
+    Dictionary, DictionaryBuilder, Frame, LocationIndex, Profiles, StringIndex, incomplete_reason, is_unnamed, keys,
 };
 
-use crate::Selection;
+use crate::{Naming, Selection};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Amount {
@@ -198,6 +198,21 @@ impl Tally {
             }
         }
         weights
+    }
+
+    /// Of the subject's frames, each weighted by its sample.
+    pub fn naming(&self) -> Naming {
+        let of_site = |site: &Site| {
+            let name = self.string(self.functions[site.function as usize][0]);
+            // Where a file stands for its frames, the address is in place of the source file.
+            let is_named = !is_unnamed(name) && !is_unnamed(self.string(site.file));
+            incomplete_reason(name).is_none().then_some(is_named)
+        };
+        let (sites, mut naming): (Vec<_>, _) = (self.sites.iter().map(of_site).collect(), Naming::default());
+        for (stack, [value, _]) in &self.stacks {
+            stack.iter().filter_map(|site| sites[*site as usize]).for_each(|is_named| naming.add(is_named, *value));
+        }
+        naming
     }
 
     /// The callers of a function in the subject, heaviest first. Under recursion the innermost call counts.

@@ -6,6 +6,7 @@
 #include "pages.h"
 
 #define CACHES_RULES 1
+#define READS_LATE 0
 #define read_stack read_user
 
 INLINE const struct layout *layouts_of(const struct walk *walk) {
@@ -16,6 +17,8 @@ INLINE const struct layout *layouts_of(const struct walk *walk) {
 
 // A lookup loads tables and notes their use, so none may be skipped.
 #define CACHES_RULES 0
+// The process has run on since the sample.
+#define READS_LATE 1
 
 typedef long (*read_function)(void *context, void *into, u32 size, u64 address);
 typedef int (*find_function)(void *context, u64 address, struct rule *into);

@@ -10,6 +10,12 @@ pub fn incomplete_reason(name: &str) -> Option<&str> {
     name.strip_prefix(INCOMPLETE_PREFIX).map(|reason| reason.trim_end_matches(']'))
 }
 
+/// Whether `name` only stands in for a function's: an address, or a runtime's mark for code that it cannot name.
+pub fn is_unnamed(name: &str) -> bool {
+    let address = name.strip_prefix("0x").or(name.rsplit_once("+0x").map(|(_, address)| address));
+    name.starts_with("[unknown") || address.is_some_and(|address| u64::from_str_radix(address, 16).is_ok())
+}
+
 /// A frame as people read it: an inlined function is a frame of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame<'a> {

@@ -11,6 +11,8 @@ pub const SERVICE_NAME: &str = "service.name";
 pub const UNKNOWN_SERVICE: &str = "unknown_service";
 /// On a sample whose trace is not known, so that it cannot have a link.
 pub const SPAN_ID: &str = "span_id";
+/// Of a process: why a runtime's frames lack names or callers, and the cure.
+pub const RUNTIME_PROBLEM: &str = "profcol.runtime.problem";
 pub const SPAN_NAME: &str = "span.name";
 pub const THREAD_ID: &str = "thread.id";
 pub const THREAD_NAME: &str = "thread.name";

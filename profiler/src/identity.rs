@@ -21,6 +21,8 @@ pub(crate) struct Identity {
     cgroup: Option<Cgroup>,
     /// A context that appears or changes counts for the whole report that is being collected.
     pub from_context: RefCell<Option<Attributes>>,
+    /// Why the frames of its runtimes lack names or callers, and the cure.
+    pub runtime_problem: RefCell<Option<String>>,
     /// The number of the last report that used it, and its position there.
     pub in_report: Cell<(u64, usize)>,
 }
@@ -69,6 +71,7 @@ impl Identity {
             from_environment,
             cgroup,
             from_context: RefCell::default(),
+            runtime_problem: RefCell::default(),
             in_report: Cell::default(),
         }
     }
@@ -80,11 +83,16 @@ impl Identity {
 
     /// Processors must see that a service has no name, so the fallback stays beside the attributes.
     pub fn resource(&self) -> Resource {
-        let attributes = self.stated();
+        let mut attributes = self.stated();
+        self.runtime_problem.borrow().iter().for_each(|problem| attributes.set(keys::RUNTIME_PROBLEM, &**problem));
         let program =
             attributes.get(keys::EXECUTABLE_NAME).map(|name| format!(":{name}")).unwrap_or_default();
         let fallback_name = Some(format!("{}{program}", keys::UNKNOWN_SERVICE));
         Resource { attributes, fallback_name, ..Resource::default() }
+    }
+
+    pub fn program(&self) -> String {
+        self.observed.get(keys::EXECUTABLE_NAME).map(ToString::to_string).unwrap_or_default()
     }
 
     /// As an exporter would get them.

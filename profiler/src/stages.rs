@@ -118,9 +118,11 @@ impl Stages {
         // A walk ends at code that cannot be known, so no other frame can be in it.
         let ends_in_unknown_code = end != End::Outermost
             && stack.frames.last().is_some_and(|last| !process.knows_code_at(*last, sample.time));
+        let identity = process.identify(subject, &settings.exported_variables, world);
+        runtimes.note_problems(process, &identity, subject, world);
         let resolved = ResolvedSample {
             trigger: sample.trigger,
-            identity: process.identify(subject, &settings.exported_variables, world),
+            identity,
             tid: sample.tid,
             cpu: sample.cpu,
             thread_name: *sample.thread_name,

@@ -100,9 +100,8 @@ impl Unwinder {
         let mut again = UserStack::default();
         match surroundings.walk(&mut self.walker, start, &mut again) {
             End::BeyondCopy if stack.frames.starts_with(&again.frames) => {}
-            end if (end, &again.frames, &again.raw_frames)
-                == (sample.end, &stack.frames, &stack.raw_frames) =>
-            {
+            // The objects in raw frames may have moved since.
+            end if (end, &again.frames) == (sample.end, &stack.frames) => {
                 sink.count(Counter::CrossChecksAgreed, 1);
                 #[cfg(feature = "testing")]
                 sink.capture(crate::Replay::record(start, &mut surroundings));
@@ -205,7 +204,7 @@ impl HandedOver<'_, '_, '_> {
             self.has_missed_memory |= has_missed_memory;
             walker.add_frames_to(stack);
             // BPF is to be given the regions that these frames are in.
-            stack.frames[before..].iter().for_each(|address| drop(self.rules.rule_at(*address)));
+            stack.frames[before..].iter().for_each(|address| _ = self.rules.rule_at(*address));
             if end != End::NotLoaded || stack.frames.len() == before {
                 break end;
             }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt::Write;
 use std::time::Duration;
 
-use profcol_analysis::{Selection, Side, TICKS, Tally, WAITS};
+use profcol_analysis::{Selection, Side, TICKS, Tally, WAITS, runtime_problems};
 use profcol_model::Profiles;
 
 use crate::terminal::{as_text, fitted};
@@ -15,7 +15,8 @@ const NAME_WIDTH: usize = 100;
 pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64, of_waits: bool) -> String {
     let (tally, value_type) =
         if of_waits { (Tally::without_kernel(), WAITS) } else { (Tally::default(), TICKS) };
-    let tally = tally.with(Side::Subject, std::slice::from_ref(profiles), &Selection::all(value_type));
+    let (batches, selection) = (std::slice::from_ref(profiles), &Selection::all(value_type));
+    let tally = tally.with(Side::Subject, batches, selection);
     let samples = tally.amounts[0].value;
     let amount =
         |value: i64| if of_waits { format!("{:.2} s", value as f64 / 1e9) } else { value.to_string() };
@@ -45,8 +46,10 @@ pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64, of_waits: boo
     let complete = samples - cut.iter().map(|it| it.total[0]).sum::<i64>();
     // Rounded down, so that 100 means all.
     let _ = write!(text, ", {:.1}% with a complete stack", (percent(complete) * 10.0).floor() / 10.0);
+    text.extend(tally.naming().percent().map(|named| format!(", and {named:.1}% of the frames named")));
     cut.sort_by_key(|it| (Reverse(it.total), it.name));
     cut.iter().for_each(|it| _ = write!(text, "\n{:>7} {}", amount(it.total[0]), as_text(it.name)));
+    text.extend(runtime_problems(batches, selection).iter().map(|problem| format!("\n{}", as_text(problem))));
     text += "\n\n   self   total  function";
     functions.sort_by_key(|it| (Reverse(it.own), it.name));
     for it in functions.iter().filter(|it| it.own[0] > 0).take(FUNCTIONS_SHOWN) {

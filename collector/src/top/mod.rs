@@ -45,8 +45,9 @@ pub async fn run(options: &Top, registry: Registry) -> Result<(), Failure> {
     let table = Table::new(&[recorder.finish().await], elapsed);
     let rows = table.rows.iter().take(PLAIN_ROWS).map(|row| table.line(row, PLAIN_WIDTH));
     Ok(print(
-        &[table.summary(), table::HEADER.to_owned()]
-            .into_iter()
+        &std::iter::once(table.summary())
+            .chain(table.problems.clone())
+            .chain([table::HEADER.to_owned()])
             .chain(rows)
             .map(|line| line + "\n")
             .collect::<String>(),

@@ -108,14 +108,17 @@ impl Screen {
                 .into_iter()
                 .chain(self.is_paused.then_some("; paused")),
         );
-        let mut lines = vec![(Attribute::Reset, status), (Attribute::Bold, HEADER.to_owned())];
+        let mut lines = vec![(Attribute::Reset, status)];
+        lines.extend(self.table.problems.iter().take(room / 4).map(|it| (Attribute::Reset, it.clone())));
+        lines.push((Attribute::Bold, HEADER.to_owned()));
+        let (end, room) = (2 + room, 2 + room - lines.len());
         for (at, row) in rows.iter().enumerate().skip((position + 1).saturating_sub(room)).take(room) {
             lines.push((
                 if at == position { Attribute::Reverse } else { Attribute::Reset },
                 self.table.line(row, width),
             ));
         }
-        lines.resize(2 + room, (Attribute::Reset, String::new()));
+        lines.resize(end, (Attribute::Reset, String::new()));
         if let Some(row) = rows.get(position) {
             lines.push((Attribute::Bold, format!("Callers of {}", row.name)));
             lines.extend(self.table.callers(row).into_iter().map(|line| (Attribute::Reset, line)));

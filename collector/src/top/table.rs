@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use profcol_analysis::{CPU, Selection, Tally};
+use profcol_analysis::{CPU, Naming, Selection, Tally, runtime_problems};
 use profcol_model::{Profiles, keys};
 
-use crate::terminal::{fitted, padded};
+use crate::terminal::{as_text, fitted, padded};
 
 pub const HEADER: &str = "    PID  PROCESS            SELF   TOTAL  FUNCTION";
 const PROCESS_WIDTH: usize = 15;
@@ -27,6 +27,9 @@ pub struct Row {
 pub struct Table {
     /// By self, heaviest first.
     pub rows: Vec<Row>,
+    /// One for each runtime that cannot be read.
+    pub problems: Vec<String>,
+    naming: Naming,
     processes: Vec<(String, Tally)>,
     elapsed: Duration,
 }
@@ -48,7 +51,8 @@ impl Table {
                     .push(Profiles { dictionary: batch.dictionary.clone(), resources: vec![owner.clone()] });
             }
         }
-        let mut table = Self { elapsed, ..Self::default() };
+        let problems = runtime_problems(batches, &Selection::all(CPU)).iter().map(|it| as_text(it).to_string()).collect();
+        let mut table = Self { elapsed, problems, ..Self::default() };
         for (process, ((pid, name), batches)) in by_process.into_iter().enumerate() {
             let tally = Tally::of(&batches, &Selection::all(CPU));
             table.rows.extend(tally.functions().iter().enumerate().map(|(function, weight)| Row {
@@ -59,6 +63,7 @@ impl Table {
                 process,
                 function,
             }));
+            table.naming = table.naming.plus(tally.naming());
             table.processes.push((name, tally));
         }
         table.rows.sort_by(|a, b| {
@@ -76,8 +81,9 @@ impl Table {
         let amounts = || self.processes.iter().map(|(_, tally)| tally.amounts[0]);
         let (busy, samples): (i64, i64) =
             (amounts().map(|it| it.value).sum(), amounts().map(|it| it.samples).sum());
+        let named = self.naming.percent().map(|named| format!("; {named:.1}% of frames named")).unwrap_or_default();
         format!(
-            "{samples} samples in {:.1} s: {:.1}% CPU, where 100% is one core",
+            "{samples} samples in {:.1} s: {:.1}% CPU, where 100% is one core{named}",
             self.elapsed.as_secs_f64(),
             self.percent(busy)
         )

@@ -26,7 +26,7 @@ function fill(select, values, chosen, label = (value) => value) {
   select.value = chosen;
 }
 
-function showSummary({ totals, samples, scale, valueType, isLevel, incomplete }) {
+function showSummary({ totals, samples, scale, valueType, isLevel, incomplete, namedPercent, problems }) {
   const counted = valueType === "samples/count" ? " samples" : isLevel ? " on average" : ` in ${plain(samples[0])} samples`;
   let text = amount(totals[0], valueType) + counted;
   if (scale !== null) {
@@ -38,6 +38,8 @@ function showSummary({ totals, samples, scale, valueType, isLevel, incomplete })
   const reasons = cut.map(([reason, value]) => `${reason} ${percent(value, totals[0])}`).join(", ");
   const sum = cut.reduce((all, [, value]) => all + value, 0);
   byId("incomplete").textContent = !totals[0] ? "" : sum ? `${percent(sum, totals[0])} in incomplete stacks: ${reasons}` : "No stack is marked incomplete";
+  byId("named").textContent = namedPercent === null ? "" : `${namedPercent}% of frames named`;
+  byId("problems").textContent = problems.join("\n");
 }
 
 function chipsOf(prefix) {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use profcol_analysis::{
     Breakdown, Condition, FunctionWeight, SERVICE, Selection, Side, TRACE_ID, Tally, Timeline, Tree,
-    attribute_keys, extent, types,
+    attribute_keys, extent, runtime_problems, types,
 };
 use profcol_model::{Profiles, keys::SPAN_NAME};
 use serde::Serialize;
@@ -47,6 +47,8 @@ struct Report<'a> {
     /// Upright and inverted, where asked for.
     flames: [Option<Flame>; 2],
     incomplete: Vec<(&'a str, i64)>,
+    named_percent: Option<f64>,
+    problems: BTreeSet<String>,
     spans: Vec<(String, i64)>,
     breakdown_key: &'a str,
     breakdown: Vec<(String, i64)>,
@@ -142,6 +144,8 @@ pub fn to_json(
             .map(|at| &weights[*at])
             .filter_map(|it| Some((it.reason()?, it.total[0])))
             .collect(),
+        named_percent: tally.naming().percent(),
+        problems: runtime_problems(batches, &question.subject),
         spans: break_down(SPAN_NAME),
         breakdown_key,
         breakdown: break_down(breakdown_key),

@@ -1,6 +1,7 @@
 //! The `symbolize` processor: gives frames their functions, files and lines.
 
 mod debuginfod;
+mod share;
 mod worker;
 
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ use profcol_pipeline::{
 use serde::{Deserialize, Serialize};
 
 use crate::debuginfod::Debuginfod;
+use crate::share::NamedShare;
 use crate::worker::{Job, Worker};
 
 const MAX_WAITING_BATCHES: usize = 256;
@@ -84,6 +86,7 @@ struct Symbolize {
     jobs: SyncSender<Job>,
     timeout: Duration,
     skipped: Meter,
+    share: Mutex<NamedShare>,
     next: Next,
 }
 
@@ -95,6 +98,7 @@ impl Symbolize {
             jobs,
             timeout: config.timeout,
             skipped: context.counter("profcol_symbolize_batches_skipped", &[]),
+            share: Mutex::default(),
             next,
         })
     }
@@ -140,6 +144,9 @@ impl Consumer for Symbolize {
                     );
                 }
             }
+        }
+        if let Data::Profiles(profiles) = &batch.data {
+            lock(&self.share).log_if_changed(profiles);
         }
         self.next.send(batch).await
     }

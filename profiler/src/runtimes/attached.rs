@@ -53,6 +53,9 @@ pub(crate) struct Attached {
     /// Is asked of `/proc` only for a process whose birth was not seen.
     pub(super) is_plain_fork: Option<bool>,
 
+    /// When, with how many entries, and whether the process had run generated code.
+    pub(super) problems_noted: (Timestamp, (usize, bool)),
+
     /// Whether every mapping has been looked at since the last change.
     pub(super) is_examined: bool,
     pub(super) has_unread_files: bool,

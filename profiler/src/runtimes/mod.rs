@@ -3,16 +3,17 @@
 mod attached;
 mod catalog;
 mod context;
+mod problems;
 
 use std::rc::Rc;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use profcol_abi::{End, Gap, Layout};
 use profcol_ebpf::{Sections, UserStack};
 use profcol_executable::Store;
 use profcol_model::keys;
-use profcol_process::CodeKind;
-use profcol_runtime::{Caches, Findings, Frame, Function, Inspected, Instance, Loaded, Options, RUNTIMES, Resolved, Walked};
+use profcol_runtime::{Caches, Findings, Frame, Function, Inspected, Instance, Loaded, Options, RUNTIMES, Resolved, Status, Walked};
 use profcol_sys::Timestamp;
 
 pub(crate) use self::attached::Attached;
@@ -30,6 +31,7 @@ pub(crate) struct Runtimes {
     catalog: Catalog,
     caches: Caches,
     unwalked: Rc<Function>,
+    logged_problems: HashSet<String>,
     /// A process is about to have a runtime or a context, so the ring should be read often until then.
     pub settling_until: Timestamp,
 }
@@ -70,7 +72,7 @@ impl Runtimes {
     pub fn new(settings: Rc<Settings>, open_files: usize) -> Self {
         let caches = Caches::new(settings.budget.processes, open_files);
         let unwalked = Function::new(keys::FRAME_NATIVE, "[frames without unwind data]", "".into(), 0);
-        Self { settings, catalog: Catalog::default(), caches, unwalked, settling_until: Timestamp::default() }
+        Self { settings, catalog: Catalog::default(), caches, unwalked, logged_problems: HashSet::default(), settling_until: Timestamp::default() }
     }
 
     pub fn layouts_in_every_process(&self) -> Vec<Layout> {
@@ -269,16 +271,8 @@ impl Runtimes {
         resolved
     }
 
-    /// Sentences for `profcol explain`: about frames, and about spans.
-    pub fn describe(
-        &mut self,
-        process: &mut Process,
-        subject: &Subject,
-        world: &World<'_>,
-    ) -> (Vec<String>, Vec<&'static str>) {
+    fn statuses(&mut self, process: &mut Process, has_generated_code: bool, subject: &Subject, world: &World<'_>) -> Vec<Status> {
         let (inspected, regions) = (inspect(process, subject, world), &process.regions);
-        let has_generated_code =
-            regions.all().iter().any(|region| region.code.mapping.kind() == CodeKind::Anonymous);
         let walked = Walked {
             process: &inspected,
             time: subject.time,
@@ -288,9 +282,15 @@ impl Runtimes {
             is_generated: has_generated_code.then_some(&|_| false),
             jitdump: &|| regions.jitdump(),
         };
+        let instances = instances(&mut process.runtimes, has_generated_code);
+        instances.map(|(_, instance)| instance.status(&walked, &mut self.caches)).collect()
+    }
+
+    /// Sentences for `profcol explain`: about frames, and about spans.
+    pub fn describe(&mut self, process: &mut Process, subject: &Subject, world: &World<'_>) -> (Vec<String>, Vec<&'static str>) {
+        let has_generated_code = process.regions.all().iter().any(|region| region.is_anonymous());
         let (mut of_frames, mut of_spans) = (Vec::new(), Vec::new());
-        for (_, instance) in instances(&mut process.runtimes, has_generated_code) {
-            let status = instance.status(&walked, &mut self.caches);
+        for status in self.statuses(process, has_generated_code, subject, world) {
             of_frames.extend(status.of_frames.filter(|sentence| !of_frames.contains(sentence)));
             of_spans.extend(status.of_spans.filter(|sentence| !of_spans.contains(sentence)));
         }

@@ -57,8 +57,9 @@ INLINE int hotspot_step_stub(u32 slot, struct walk *walk, int verdict) {
         enter_caller_with(walk, ahead->top, sp, ahead->registers[R_BP]);
         return STEPPED;
     }
+    // The barrier at a method's entry pushes one word before bp.
     if (has_frame_pointer(walk) && registers[BP] - registers[SP] < 4 * CHUNK_BYTES &&
-        hotspot_leave_frame(walk, registers[BP] + 8))
+        (hotspot_leave_frame(walk, registers[BP] + 8) || hotspot_leave_frame(walk, registers[BP] + 16)))
         return STEPPED;
     return hotspot_search_caller(slot, registers[SP]);
 }

@@ -12,12 +12,14 @@ pub const V8_GENERATED: u64 = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum V8Object {
-    /// The `SharedFunctionInfo` of the frame that bp points to.
+    /// The `SharedFunctionInfo` of the frame that bp points to, or 0 if it cannot be known.
     Function,
-    /// The same of code that has no frame at the moment, found elsewhere.
-    Frameless,
-    /// The frame is no function's. The check is its type.
-    Marker,
+    /// The same, where it may be another's, as for code that has no frame at the moment.
+    Likely,
+    /// The frame is no function's. There is no object.
+    Stub,
+    /// The instance of a WebAssembly module.
+    Wasm,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -29,4 +31,8 @@ pub struct V8Layout {
     /// Of the function's number in its script.
     pub shared_literal_id: u16,
     pub script_id: u16,
+    pub bytecode_type: u16,
+    /// Where baseline code has its bytecode.
+    pub baseline_bytecode: u16,
+    pub wasm_frame: u16,
 }

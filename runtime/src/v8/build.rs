@@ -25,6 +25,8 @@ pub(super) struct Types {
     pub code: u16,
     /// Of the object that holds a code's instructions, where that is not the code itself.
     pub instructions: Option<u16>,
+    pub wasm_instance: Option<u16>,
+    pub wasm_module: Option<u16>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,8 +57,7 @@ pub(super) struct Build {
     /// The slot of a `ScopeInfo` at which the names of its variables begin.
     pub first_variable: u16,
     pub baseline_kind: u16,
-    /// Older versions give a regular expression's frame no type.
-    pub regexp_frame: Option<u16>,
+    pub regexp_kind: u16,
 }
 
 fn value_of(elf: &Elf, symbol: &Symbol) -> Option<u32> {
@@ -94,6 +95,8 @@ impl Constants<'_> {
             byte_arrays: ["type_ByteArray__", "type_TrustedByteArray__"].map(|name| self.optional(name)),
             code: self.get("type_Code__")?,
             instructions: self.optional("type_InstructionStream__"),
+            wasm_instance: self.optional("type_WasmInstanceObject__"),
+            wasm_module: self.optional("type_WasmModuleObject__"),
         })
     }
 
@@ -137,6 +140,9 @@ impl Build {
                 shared_script: constants.any(&["class_SharedFunctionInfo__script__", "class_SharedFunctionInfo__script_or"])?,
                 shared_literal_id: constants.get("class_SharedFunctionInfo__flags__")?.saturating_add(4),
                 script_id: constants.get("class_Script__line_ends__")?.saturating_add(8),
+                bytecode_type: constants.types()?.bytecode,
+                baseline_bytecode: constants.code(major).deoptimization,
+                wasm_frame: constants.optional("frametype_WasmFrame").unwrap_or(u16::MAX),
             },
             builtins: [builtins.start, builtins.end],
             types: constants.types()?,
@@ -145,7 +151,8 @@ impl Build {
             bytecode_positions: if major < 12 { 32 } else { 24 },
             first_variable: constants.get("scopeinfo_idx_first_vars")?,
             baseline_kind: constants.get("CodeKindBaseline")?,
-            regexp_frame: constants.optional("frametype_IrregexpFrame"),
+            // It has no symbol, and stands before the kinds of WebAssembly's code.
+            regexp_kind: constants.get("CodeKindInterpretedFunction")?.saturating_sub(if major < 12 { 7 } else { 6 }),
         })
     }
 }

@@ -11,23 +11,23 @@ use super::abi::V8_BLOCK_BYTES;
 use super::function::{self, Shared};
 use super::heap::{Heap, Tagged};
 use super::positions::{self, SourcePosition};
+use super::wasm::{self, Module, WasmCode};
 use crate::objects::{Object, mix, read_array};
 use crate::scopes::{NO_SCOPE, Scope, Scopes};
 
-const MAX_CODE_BYTES: u64 = 4 << 20;
+const MAX_CODE_BYTES: u64 = 1 << 20;
 const SEARCH_STEP: u64 = 4096;
 const CODE_OF_INSTRUCTIONS: u16 = 8;
 const SHARED_IN_WRAPPER: u16 = 8;
 const CODE_HEADER_BYTES: u16 = 64;
 const KIND_MASK: u32 = 15;
-/// Before its frames had a type.
-const OLD_REGEXP_KIND: u16 = 3;
 const MAX_INLINED: usize = 4096;
 
 pub(super) enum Kind {
     /// The first function is the one that was compiled. Positions are offsets in their scripts, or `NO_POSITION`.
     Optimized { functions: Vec<Shared>, scopes: Scopes },
     RegExp,
+    Wasm { module: Module, index: Option<u32> },
     /// Only the frame tells whose it is.
     Other,
 }
@@ -120,9 +120,18 @@ pub(super) fn read(heap: Heap<'_>, pc: u64) -> Option<Code> {
     let kind = match (header.field::<u32>(heap.build.code.flags)? & KIND_MASK) as u16 {
         // Every kind after baseline code is optimised.
         kind if kind > heap.build.baseline_kind => read_optimized(heap, &header).unwrap_or(Kind::Other),
-        OLD_REGEXP_KIND if heap.build.regexp_frame.is_none() => Kind::RegExp,
+        kind if kind == heap.build.regexp_kind => Kind::RegExp,
         _ => Kind::Other,
     };
+    with_fingerprints(heap, addresses, kind)
+}
+
+pub(super) fn read_wasm(heap: Heap<'_>, instance: Tagged, pc: u64) -> Option<Code> {
+    let WasmCode { addresses, module, index } = wasm::find(heap, instance, pc)?;
+    with_fingerprints(heap, addresses, Kind::Wasm { module, index })
+}
+
+fn with_fingerprints(heap: Heap<'_>, addresses: Range<u64>, kind: Kind) -> Option<Code> {
     let first = addresses.start / V8_BLOCK_BYTES * V8_BLOCK_BYTES;
     let words = (addresses.end - first).div_ceil(8);
     let words = read_array::<u64>(heap.memory, ProcessAddress(first), words, MAX_CODE_BYTES)?;

@@ -48,7 +48,7 @@ fn read_positions(heap: Heap<'_>, mut data: Tagged) -> Option<Vec<[u32; 2]>> {
     Some(positions.filter_map(|(offset, position)| Some([offset, position.offset()?])).collect())
 }
 
-fn script_key(heap: Heap<'_>, mut script: Tagged) -> Option<Key> {
+pub(super) fn script_key(heap: Heap<'_>, mut script: Tagged) -> Option<Key> {
     let mut kind = heap.type_of(script)?;
     if kind == heap.build.types.debug_info {
         script = heap.field(script, SCRIPT_IN_DEBUG_INFO)?;
@@ -62,10 +62,7 @@ pub(super) fn read(heap: Heap<'_>, shared: Tagged) -> Option<Shared> {
     let (layout, types) = (&heap.build.layout, &heap.build.types);
     let object = Object::read(heap.memory, shared.address()?, layout.shared_literal_id.checked_add(4)?)?;
     let field = |offset| object.field(offset).map(Tagged);
-    match heap.type_in_map(field(0)?)? {
-        kind if kind == types.shared => {}
-        _ => return None,
-    }
+    (heap.type_in_map(field(0)?)? == types.shared).then_some(())?;
     let (script, name) = (field(layout.shared_script)?, field(layout.shared_name)?);
     let script_id = heap.field(script, layout.script_id).map_or(0, |id| id.0);
     let checked = [script.0, script_id, name.0, object.field::<u32>(layout.shared_literal_id)?.into()];

@@ -1,15 +1,16 @@
 //! V8, whose frames BPF steps. Its objects are read by the offsets that it exports for debuggers.
 
-#[expect(dead_code, reason = "C makes the variants")]
 mod abi;
 mod build;
 mod code;
 mod function;
 mod heap;
+mod learn;
 mod names;
 mod perf_map;
 mod positions;
 mod script;
+mod wasm;
 
 use std::ops::Range;
 use std::rc::Rc;

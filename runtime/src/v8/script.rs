@@ -15,6 +15,8 @@ pub(super) struct Script {
     first_line: i32,
     /// The offset at which each line ends, as far as the source was read.
     line_ends: Vec<u32>,
+    /// For a WebAssembly module, the names of its functions by their indices, in order.
+    pub wasm_names: Vec<(u32, Box<str>)>,
 }
 
 #[derive(Default)]
@@ -59,12 +61,20 @@ impl Script {
             file: name.strip_prefix("file://").unwrap_or(&name).to_owned(),
             first_line: heap.field(script, LINE_OFFSET)?.integer()?.saturating_add(1),
             line_ends,
+            wasm_names: Vec::new(),
         };
         (heap.field(script, heap.build.layout.script_id)?.integer() == Some(id)).then_some(read)
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.file.len() + size_of_val(&self.line_ends[..])
+        let names = self.wasm_names.iter().map(|entry| 2 * size_of_val(entry) + entry.1.len());
+        self.file.len() + size_of_val(&self.line_ends[..]) + names.sum::<usize>()
+    }
+
+    /// A function without a name gets the one that V8's stack traces give it.
+    pub fn wasm_name(&self, index: u32) -> String {
+        let found = self.wasm_names.binary_search_by_key(&index, |(index, _)| *index);
+        found.map_or_else(|_| format!("wasm-function[{index}]"), |at| self.wasm_names[at].1.to_string())
     }
 
     /// It is 0 where it is not known.

@@ -4,10 +4,11 @@
 #include <stepper.h>
 
 // How far below bp.
-enum { V8_MARKER_SLOT = 8, V8_FUNCTION_SLOT = 16, V8_BYTECODE_OFFSET_SLOT = 40 };
+enum { V8_MARKER_SLOT = 8, V8_FUNCTION_SLOT = 16, V8_BYTECODE_SLOT = 32, V8_BYTECODE_OFFSET_SLOT = 40 };
 // By DWARF number.
 enum { V8_FUNCTION_REGISTER = 5 };
 #define V8_FRAME(slot) IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT - (slot))
+enum { V8_FUNCTION_DATA = 8, V8_INSTANCE_TYPE = 12 };
 #define V8_CODE_ALIGNMENT 32
 #define V8_DEOPTIMIZER_BYTES 192
 #define V8_MAX_FRAME_BYTES (1 << 20)
@@ -27,7 +28,7 @@ GLOBAL int v8_add_function(u32 slot, u64 function, u32 position, u32 kind) {
     struct v8_walk *state = (void *)walk->scratch;
     u64 shared = function % 8 == 1 ? user_word(function - 1 + v8->function_shared) - 1 : 1;
     if (shared % 8 || !read_object(walk, shared, v8->shared_literal_id + 4)) {
-        add_raw_frame(walk, V8_OBJECT_MARKER | (kind & V8_GENERATED), position, 0);
+        add_raw_frame(walk, kind, position, 0);
         return 0;
     }
     u64 script = IN_OBJECT(u64, v8->shared_script);
@@ -40,6 +41,33 @@ GLOBAL int v8_add_function(u32 slot, u64 function, u32 position, u32 kind) {
     add_raw_frame(walk, shared | kind, position, check);
     wake_if_new(walk, check);
     return 0;
+}
+
+// Adds the function of the frame that has been read.
+INLINE void v8_add_frame(u32 slot, struct walk *walk, u32 position, u32 flags) {
+    u64 function = V8_FRAME(V8_FUNCTION_SLOT);
+    u32 kind = V8_OBJECT_FUNCTION;
+    // By now the collector may have moved the function, and put another in its place. Bytecode seldom moves.
+    if (READS_LATE) {
+        const struct v8_layout *v8 = LAYOUT(walk, v8_layout);
+        u64 bytecode = V8_FRAME(V8_BYTECODE_SLOT);
+        u64 data = user_word(user_word(function - 1 + v8->function_shared) - 1 + V8_FUNCTION_DATA);
+        if ((u16)user_word(user_word(bytecode - 1) - 1 + V8_INSTANCE_TYPE) != v8->bytecode_type)
+            kind = V8_OBJECT_LIKELY;
+        else if (data != bytecode && user_word(data - 1 + v8->baseline_bytecode) != bytecode)
+            function = 0;
+        if (kind == V8_OBJECT_LIKELY && !flags)
+            return;
+    }
+    v8_add_function(slot, function, position, kind | flags);
+}
+
+// Tells whether the frame that has been read is WebAssembly's.
+INLINE bool v8_add_wasm(struct walk *walk, u32 position) {
+    if (V8_FRAME(V8_MARKER_SLOT) != 2ULL * LAYOUT(walk, v8_layout)->wasm_frame)
+        return 0;
+    add_raw_frame(walk, (V8_FRAME(V8_FUNCTION_SLOT) & ~7ULL) | V8_OBJECT_WASM | V8_GENERATED, position, 0);
+    return 1;
 }
 
 // Baseline code has a builtin build its frame. Before that call it loads the frame's size and its bytecode.
@@ -80,7 +108,7 @@ GLOBAL int v8_leave_deoptimizer(u32 slot) {
         if (read_user(caller, sizeof(caller), deoptimizer + offset))
             break;
         if (caller[0] - sp < V8_MAX_FRAME_BYTES && caller[1] - sp > V8_MAX_FRAME_BYTES && follows_call(caller[1])) {
-            v8_add_function(slot, user_word(deoptimizer + 8), 0, V8_OBJECT_FRAMELESS);
+            v8_add_function(slot, user_word(deoptimizer + 8), 0, V8_OBJECT_LIKELY);
             enter_caller_with(walk, caller[1], sp + 8, caller[0]);
             return STEPPED;
         }
@@ -108,8 +136,8 @@ GLOBAL int v8_step(u32 slot) {
             u64 function = registers[V8_FUNCTION_REGISTER];
             if (verdict == AHEAD_RETURNS)
                 read_stack(&function, sizeof(function), registers[SP] - 8 - V8_FUNCTION_SLOT);
-            if (is_generated)
-                v8_add_function(slot, function, position, V8_OBJECT_FRAMELESS | V8_GENERATED);
+            if (is_generated && (!has_bp || !v8_add_wasm(walk, position)))
+                v8_add_function(slot, function, position, V8_OBJECT_LIKELY | V8_GENERATED);
             enter_caller_with(walk, ahead->top, ahead->registers[R_SP] + 8, registers[BP]);
             return STEPPED;
         }
@@ -122,11 +150,11 @@ GLOBAL int v8_step(u32 slot) {
     u64 marker = V8_FRAME(V8_MARKER_SLOT);
     if (!walk->cursor.after_call && bp - registers[SP] < V8_FUNCTION_SLOT) {
         if (is_generated)
-            v8_add_function(slot, registers[V8_FUNCTION_REGISTER], position, V8_OBJECT_FRAMELESS | V8_GENERATED);
+            v8_add_function(slot, registers[V8_FUNCTION_REGISTER], position, V8_OBJECT_LIKELY | V8_GENERATED);
     } else if (marker & 1) {
-        v8_add_function(slot, V8_FRAME(V8_FUNCTION_SLOT), position, V8_OBJECT_FUNCTION | (is_generated ? V8_GENERATED : 0));
-    } else if (is_generated) {
-        add_raw_frame(walk, V8_OBJECT_MARKER | V8_GENERATED, position, marker >> 1);
+        v8_add_frame(slot, walk, position, is_generated ? V8_GENERATED : 0);
+    } else if (is_generated && !v8_add_wasm(walk, position)) {
+        add_raw_frame(walk, V8_OBJECT_STUB | V8_GENERATED, position, 0);
     }
     if (!pc || pc >> USER_ADDRESS_BITS)
         return END_BAD_FRAME;
