@@ -24,7 +24,11 @@ install_test_tools() {
     command -v go >/dev/null || install_missing golang-go
     command -v npm >/dev/null || install_missing nodejs npm
     [ -d "$TOOLS/node" ] || npm install --silent --prefix "$TOOLS/node" eslint@9 @eslint/js@9 globals@16
-    command -v jcmd >/dev/null || install_missing default-jdk-headless
+    command -v javac >/dev/null || install_missing default-jdk-headless
+    command -v mvn >/dev/null || install_missing maven
+    from_conda_forge jdk25 openjdk=25
+    from_conda_forge node26 nodejs=26
+    install_services
     if ! bpftool version >/dev/null 2>&1; then
         if grep -qi ubuntu /etc/os-release; then
             install_missing "linux-tools-$(uname -r)"
@@ -43,8 +47,31 @@ install_test_tools() {
     pip install -q -r integration/requirements.txt ./sdk/python
 }
 
+# The libraries of the services that are benchmarked, and the profilers that are compared with.
+install_services() {
+    local directory=$TOOLS/services copy=(mvn -q -B -f integration/bench/services/java/pom.xml dependency:copy-dependencies)
+    [ -d "$directory/node_modules" ] && return
+    "${copy[@]}" -DoutputDirectory="$directory/lib" -DincludeScope=runtime
+    "${copy[@]}" -DoutputDirectory="$directory/tools" -DincludeScope=provided -Dmdep.stripVersion
+    npm install --silent --prefix "$directory" express@5 typescript@5
+}
+
+# Unpacked and not installed, since the system may have another Node.js.
+unpack_debians_node() {
+    local directory=$TOOLS/nodedebian library version package
+    [ -d "$directory" ] && return
+    library=$(apt-cache pkgnames libnode | grep -x 'libnode[0-9]*')
+    version=$(apt-cache madison "$library" | awk '{print $3; exit}')
+    mkdir "$directory"
+    (cd "$directory" && apt-get download -qq "$library" "nodejs=$version" libuv1 libc-ares2 node-acorn node-cjs-module-lexer node-undici)
+    for package in "$directory"/*.deb; do dpkg -x "$package" "$directory"; done
+}
+
 install_slow_test_tools() {
-    local minor
+    local minor major
+    for major in 8 11 17 21; do from_conda_forge "jdk$major" "openjdk=$major"; done
+    for major in 18 20 22 24; do from_conda_forge "node$major" "nodejs=$major"; done
+    unpack_debians_node
     for minor in 9 11 12 13; do from_conda_forge "python3.$minor" "python=3.$minor"; done
     for minor in 13 14; do from_conda_forge "python3.${minor}t" "python-freethreading=3.$minor"; done
 }

@@ -4,10 +4,11 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{Layout, LayoutList, RawFrame, Rule, SampleHeader};
 
-pub const MAX_FRAMES: usize = 1024;
+/// A thousand of the program's own, with room for those of its runtime.
+pub const MAX_FRAMES: usize = 1280;
 pub const MAX_KERNEL_FRAMES: usize = 127;
 /// For spans and labels, stack pointers, and three words for each frame of a runtime.
-pub const SECTION_WORDS: usize = 320 + 513 + 3 * MAX_FRAMES;
+pub const SECTION_WORDS: usize = 320 + (1 + MAX_FRAMES / 2) + 3 * MAX_FRAMES;
 pub const MAX_WORDS: usize = MAX_KERNEL_FRAMES + MAX_FRAMES + 1 + SECTION_WORDS;
 pub const WINDOW_BYTES: usize = 1024;
 pub const OBJECT_BYTES: usize = 512;

@@ -68,7 +68,8 @@ GLOBAL int step(u32 slot) {
     return rule->kind == RULE_KIND_RUNTIME ? run_stepper(slot) : apply_rule(slot);
 }
 
-GLOBAL int walk_user_stack(u32 slot) {
+// Older kernels allow calls eight deep, and the steppers need the rest.
+INLINE int walk_user_stack(u32 slot) {
 #pragma nounroll
     for (int frame = 0; frame < MAX_FRAMES; frame++) {
         int end = step(slot);

@@ -3,6 +3,7 @@
 //! usage: capture HZ FILE COMMAND...
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::process::Command;
@@ -12,11 +13,14 @@ use profcol_model::Profiles;
 use profcol_profiler::{Counter, Follow, Gauge, Profiler, Replay, Settings, Sink, cpu_trigger};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+/// The most common kinds are kept.
+const MAX_WALKS: usize = 16;
+
 #[derive(Default)]
 struct Results {
     counts: BTreeMap<String, usize>,
-    /// One for each set of rules.
-    walks: BTreeMap<Vec<[u64; 2]>, Replay>,
+    /// One of each kind, with the number of its kind.
+    walks: BTreeMap<Vec<[u64; 2]>, (Replay, usize)>,
 }
 
 struct Collector(Rc<RefCell<Results>>);
@@ -46,7 +50,7 @@ impl Sink for Collector {
 
     fn capture(&self, walk: Replay) {
         if walk.expected.incomplete.is_none() {
-            self.0.borrow_mut().walks.entry(walk.distinct_rules()).or_insert(walk);
+            self.0.borrow_mut().walks.entry(walk.kind()).or_insert((walk, 0)).1 += 1;
         }
     }
 }
@@ -65,7 +69,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     child.wait()?;
 
     let (Results { counts, walks }, mut lines) = (results.take(), String::new());
-    for mut walk in walks.into_values() {
+    let mut walks = Vec::from_iter(walks.into_values());
+    walks.sort_by_key(|(_, count)| Reverse(*count));
+    for (mut walk, _) in walks.into_iter().take(MAX_WALKS) {
         walk.minimize();
         lines += &(serde_json::to_string(&walk)? + "\n");
     }

@@ -100,18 +100,33 @@ impl Replay {
         walk(Start { cursor, anchor: bytemuck::cast(self.anchor), thread_pointer: self.thread_pointer, layouts: &layouts }, &mut &self.reads)
     }
 
-    pub fn distinct_rules(&self) -> Vec<[u64; 2]> {
-        Vec::from_iter(BTreeSet::from_iter(self.reads.rules.values().copied()))
+    /// Walks that are alike in this test the same code: they have the same rules, and if a runtime has stepped
+    /// the first frame, the same opcode there.
+    pub fn kind(&self) -> Vec<[u64; 2]> {
+        let cursor: Cursor = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&self.cursor));
+        let first = self.expected.raw_frames.first().filter(|[frame, ..]| *frame <= 1);
+        let opcode = first.map(|[frame, object, ..]| [cursor.code & 0xffff, frame << 3 | object & 7]);
+        opcode.into_iter().chain(BTreeSet::from_iter(self.reads.rules.values().copied())).collect()
     }
 
-    /// Leaves out each word of the stack that does not change the outcome, which is nearly all of them.
+    /// Leaves out each word that does not change the outcome, which is nearly all of them.
     pub fn minimize(&mut self) {
-        for (address, word) in self.reads.stack.0.clone() {
-            self.reads.stack.0.remove(&address);
-            if self.run() != self.expected {
-                self.reads.stack.0.insert(address, word);
+        let parts: [fn(&mut Reads) -> &mut Words; 2] = [|reads| &mut reads.stack, |reads| &mut reads.memory];
+        for part in parts {
+            for (address, word) in part(&mut self.reads).0.clone() {
+                part(&mut self.reads).0.remove(&address);
+                if self.run() != self.expected {
+                    part(&mut self.reads).0.insert(address, word);
+                }
             }
         }
+    }
+
+    /// Changes the word with this number, of all that were read.
+    pub fn corrupt(&mut self, number: usize, change: impl FnOnce(u64) -> u64) {
+        let mut words: Vec<_> = self.reads.stack.0.values_mut().chain(self.reads.memory.0.values_mut()).collect();
+        let count = words.len();
+        *words[number % count] = change(*words[number % count]);
     }
 }
 

@@ -32,6 +32,7 @@ impl Recorder {
         factory: ProfilingFactory,
         config: Value,
     ) -> Result<Self, Failure> {
+        crate::telemetry::logs::keep_to_warnings();
         let (sink, shared) = (Sink::default(), Shared::default());
         registry
             .receiver(ProfilingFactory { ring_bytes: factory.ring_bytes.or(Some(RING_BYTES)), ..factory })

@@ -127,6 +127,12 @@ pub fn install() {
     let _ = tracing::subscriber::set_global_default(Subscriber);
 }
 
+/// For commands that have a summary of their own.
+pub fn keep_to_warnings() {
+    lock(&CURRENT).settings.level = Level::Warn;
+    tracing::callsite::rebuild_interest_cache();
+}
+
 impl Logger {
     pub fn open(telemetry: &super::Settings, config: &Config) -> Result<Self, Error> {
         let settings = telemetry.logs.clone();

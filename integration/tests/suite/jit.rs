@@ -10,8 +10,7 @@ pub fn add(suite: &mut Suite) {
         node_with_a_perf_map_in_a_container,
         node_with_a_jitdump_has_lines,
         erlang,
-        the_jvm,
-        explain_gives_the_missing_flags,
+        a_runtime_that_cannot_be_read_is_named_with_its_cure,
         the_latest_whole_line_of_a_map_wins,
         new_code_does_not_lend_its_name_to_earlier_samples,
         a_bad_map_costs_only_its_names,
@@ -78,32 +77,21 @@ fn erlang(case: &Case) {
     });
 }
 
-fn start_java(case: &Case, flags: &str) -> String {
-    tools::program("jcmd");
-    case.shell(r#"javac -d . "$FIXTURES/jit/Hot.java""#);
-    format!(
-"unshare -m sh -c '{OWN_TMP}; cd /tmp; cat >Hot.class; exec java {flags} -XX:-Inline Hot' <Hot.class >ready &
-await grep -q warm ready")
-}
-
-fn the_jvm(case: &Case) {
-    let start = start_java(case, "-XX:+PreserveFramePointer");
-    case.sandbox(&format!("{start}; nsenter -m -t $! jcmd $! Compiler.perfmap; profcol record --pid $! --duration 1s -o out.otlp"));
-    case.recording("out.otlp").assert_share(0.95, |sample| {
-        has_in_order(sample, &["JavaMain", "Hot.outer", "Hot.middle", "Hot.hot"])
-    });
-}
-
-fn explain_gives_the_missing_flags(case: &Case) {
-    let start = start_java(case, "");
-    let output = case.sandbox(&format!(
-        "{start}; profcol explain $! --duration 500ms; kill $!
-        node -e 'console.log(1); for (;;);' >node.out & await test -s node.out; profcol explain $! --duration 500ms; kill $!
-        erl -noshell -eval 'io:format(\"1\"), (fun L() -> L() end)()' >erl.out & await test -s erl.out; profcol explain $! --duration 500ms"
-    ));
-    for flag in ["-XX:+PreserveFramePointer", "Compiler.perfmap", "--perf-basic-prof", "+JPperf true"] {
-        assert!(output.contains(flag), "{flag} in {output}");
+fn a_runtime_that_cannot_be_read_is_named_with_its_cure(case: &Case) {
+    case.write("profcol.yaml", TO_FILE);
+    case.sandbox(
+        "start profcol profcol
+        erl -noshell -eval 'io:format(\"1\"), (fun L() -> L() end)()' >erl.out & await test -s erl.out
+        profcol explain $! --duration 500ms >explain; profcol record --pid $! --duration 500ms -o out.otlp 2>record
+        profcol top --duration 500ms >top; await grep -q 'frames cannot all be read' profcol.log; stop profcol",
+    );
+    for file in ["explain", "record", "top", "profcol.log"] {
+        assert!(case.read(file).contains("Erlang; its code has no names: start erl with +JPperf true"), "{}", case.read(file));
     }
+    for file in ["record", "top"] {
+        assert!(case.read(file).contains("frames named") && !case.read(file).contains("100.0% of"), "{}", case.read(file));
+    }
+    assert!(case.recording("out.otlp").samples[0].resource["profcol.runtime.problem"].contains("+JPperf"));
 }
 
 fn generate(case: &Case, kind: &str) -> Recording {

@@ -11,18 +11,21 @@ mod export;
 mod files;
 mod identity;
 mod interop;
+mod java;
 mod jit;
 mod kubernetes;
 mod manual;
 mod names;
 mod native;
 mod neighbours;
+mod node;
 mod overload;
 mod pipelines;
 mod pprof;
 mod python;
 mod record;
 mod resilience;
+mod small_functions;
 mod spans;
 mod upstream;
 mod viewer;
@@ -45,6 +48,8 @@ fn main() -> std::process::ExitCode {
         viewer::add,
         identity::add,
         jit::add,
+        java::add,
+        node::add,
         python::add,
         waits::add,
         names::add,

@@ -52,6 +52,8 @@ pub struct HotspotOffsets {
     pub const_method_code_size: u16,
     pub const_method_name: u16,
     pub pool_holder: u16,
+    /// It is followed by the number of times that the class has been redefined.
+    pub pool_length: u16,
     pub klass_name: u16,
     pub symbol_hash: u16,
     /// How far below an interpreted frame's bp its bytecode pointer is.
@@ -59,6 +61,7 @@ pub struct HotspotOffsets {
     pub call_wrapper_anchor: u16,
     pub thread_anchor: u16,
     pub thread_stack_base: u16,
+    pub unused: [u16; 3],
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

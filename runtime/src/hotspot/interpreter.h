@@ -26,7 +26,7 @@ GLOBAL int hotspot_add_method(u32 slot, u64 method, u64 saved_bytecode, u64 live
         u16 hash;
         bool is_read = !read_user(&hash, sizeof(hash), name + offsets->symbol_hash);
         state->last_pool = pool;
-        state->last_class_hash = is_read ? mix(mix(0, name), hash) : 0;
+        state->last_class_hash = mix(is_read ? mix(mix(0, name), hash) : 0, user_word(pool + offsets->pool_length));
     }
     u64 code_size = IN_OBJECT(u16, offsets->const_method_code_size);
     u32 check = mix(mix(state->last_class_hash, constant),

@@ -100,7 +100,8 @@ pub(super) fn read(vm: &Vm, memory: &dyn Memory, method: ProcessAddress) -> Opti
     let code_size: u16 = constant.field(offsets.const_method_code_size)?;
     let table = constant_at + (u64::from(offsets.const_method_bytes) + u64::from(code_size));
     let has_lines = constant.field::<u8>(vm.const_method_flags)? & HAS_LINES != 0;
-    let check = |class| mix(mix(class, constant_at.0), u64::from(code_size) << 16 | u64::from(name)) as u32;
+    let version = pool.field(offsets.pool_length)?;
+    let check = |class| mix(mix(mix(class, version), constant_at.0), u64::from(code_size) << 16 | u64::from(name)) as u32;
     Some(Method {
         checks: [mix(mix(0, class_name_at.0), class_hash.into()), 0].map(check),
         name: format!("{}.{}", stable_class_name(&class_name), in_pool(name)?),

@@ -101,7 +101,10 @@ GLOBAL int hotspot_step(u32 slot) {
     bool has_size = is_method || frame_bytes > 0;
     is_steady |= after_call && !is_method;
     int verdict = is_steady ? AHEAD_UNKNOWN : look_ahead(slot, blob, blob + size);
-    if (is_method) {
+    if (is_method && verdict == AHEAD_JUMPS_OUT && pc - blob >= IN_OBJECT(u32, offsets->nmethod_stubs)) {
+        // A method calls the interpreter through a stub of its own.
+        add_raw_frame(walk, HOTSPOT_OBJECT_INTERPRETED, 0, 0);
+    } else if (is_method) {
         u32 compile_id = IN_OBJECT(u32, offsets->nmethod_compile_id);
         bool is_frameless = verdict == AHEAD_BUILDS_FRAME && !after_call;
         add_raw_frame(walk, blob | (is_frameless ? HOTSPOT_OBJECT_ENTERED : HOTSPOT_OBJECT_COMPILED),

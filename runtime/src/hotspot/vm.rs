@@ -87,6 +87,7 @@ impl Tables {
             const_method_code_size: self.get("ConstMethod::_code_size")?,
             const_method_name: self.get("ConstMethod::_name_index")?,
             pool_holder: self.get("ConstantPool::_pool_holder")?,
+            pool_length: self.get("ConstantPool::_length")?,
             klass_name: self.get("Klass::_name")?,
             symbol_hash: match self.optional("Symbol::_identity_hash") {
                 Some(hash) => hash,
@@ -96,6 +97,7 @@ impl Tables {
             call_wrapper_anchor: self.get("JavaCallWrapper::_anchor")?,
             thread_anchor: self.get("JavaThread::_anchor")?,
             thread_stack_base: self.any(&["JavaThread::_stack_base", "Thread::_stack_base"])?,
+            unused: [0; 3],
         })
     }
 

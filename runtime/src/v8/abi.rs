@@ -18,7 +18,7 @@ pub enum V8Object {
     Likely,
     /// The frame is no function's. There is no object.
     Stub,
-    /// The instance of a WebAssembly module.
+    /// The instance of a WebAssembly module. The check is 1 if the code has no frame, and that is its caller's.
     Wasm,
 }
 
@@ -35,4 +35,14 @@ pub struct V8Layout {
     /// Where baseline code has its bytecode.
     pub baseline_bytecode: u16,
     pub wasm_frame: u16,
+}
+
+/// The function of a frame that BPF has not stepped itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct V8Noted {
+    pub shared: u64,
+    /// The low half of its caller's.
+    pub stack_pointer: u32,
+    pub check: u32,
 }

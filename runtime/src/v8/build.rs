@@ -7,6 +7,7 @@ use object::elf::SHT_DYNSYM;
 use profcol_executable::{Elf, ElfAddress, Symbol};
 
 use super::abi::V8Layout;
+use super::baseline::BytecodeSizes;
 
 /// Those of Node 18 to 26. What has no symbol is only known to hold for these.
 const VERSIONS: RangeInclusive<(u32, u32)> = (10, 2)..=(14, 99);
@@ -35,7 +36,7 @@ pub(super) struct CodeOffsets {
     pub start: u16,
     pub size: u16,
     pub flags: u16,
-    /// For baseline code, that is its bytecode.
+    /// For baseline code, these two are its bytecode and how that was compiled.
     pub deoptimization: u16,
     pub positions: u16,
     /// These three are indices in the data for deoptimisation.
@@ -53,6 +54,7 @@ pub(super) struct Build {
     pub types: Types,
     pub code: CodeOffsets,
     pub bytecode_data: u16,
+    pub bytecode_sizes: Option<BytecodeSizes>,
     pub bytecode_positions: u16,
     /// The slot of a `ScopeInfo` at which the names of its variables begin.
     pub first_variable: u16,
@@ -148,6 +150,7 @@ impl Build {
             types: constants.types()?,
             code: constants.code(major),
             bytecode_data: constants.get("class_BytecodeArray__data__")?,
+            bytecode_sizes: BytecodeSizes::read(elf),
             bytecode_positions: if major < 12 { 32 } else { 24 },
             first_variable: constants.get("scopeinfo_idx_first_vars")?,
             baseline_kind: constants.get("CodeKindBaseline")?,

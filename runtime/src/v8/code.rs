@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use profcol_sys::ProcessAddress;
 
 use super::abi::V8_BLOCK_BYTES;
+use super::baseline;
 use super::function::{self, Shared};
 use super::heap::{Heap, Tagged};
 use super::positions::{self, SourcePosition};
@@ -26,8 +27,10 @@ const MAX_INLINED: usize = 4096;
 pub(super) enum Kind {
     /// The first function is the one that was compiled. Positions are offsets in their scripts, or `NO_POSITION`.
     Optimized { functions: Vec<Shared>, scopes: Scopes },
+    /// Offsets in the code, each with that of its bytecode.
+    Baseline(Vec<[u32; 2]>),
     RegExp,
-    Wasm { module: Module, index: Option<u32> },
+    Wasm { module: Module, index: Option<u32>, scopes: Scopes },
     /// Only the frame tells whose it is.
     Other,
 }
@@ -106,7 +109,7 @@ fn read_optimized(heap: Heap<'_>, header: &Object) -> Option<Kind> {
     scopes.add_place(0, entry);
     let table = heap.bytes_of(Tagged(header.field(offsets.positions)?)).unwrap_or_default();
     let mut known = HashMap::default();
-    for (offset, position) in positions::decode(&table).filter(|(_, it)| it.0 & 1 == 0) {
+    for (offset, position) in positions::decode(&table, heap.build.version.0).filter(|(_, it)| it.0 & 1 == 0) {
         let scope = scope_of(position, &calls)?;
         let scope = *known.entry(scope).or_insert_with(|| scopes.add_scope(scope));
         scopes.add_place(offset, scope);
@@ -120,6 +123,10 @@ pub(super) fn read(heap: Heap<'_>, pc: u64) -> Option<Code> {
     let kind = match (header.field::<u32>(heap.build.code.flags)? & KIND_MASK) as u16 {
         // Every kind after baseline code is optimised.
         kind if kind > heap.build.baseline_kind => read_optimized(heap, &header).unwrap_or(Kind::Other),
+        kind if kind == heap.build.baseline_kind => {
+            let [bytecode, table] = [heap.build.code.deoptimization, heap.build.code.positions].map(|at| header.field(at).map(Tagged));
+            baseline::read_offsets(heap, bytecode?, table?).map_or(Kind::Other, Kind::Baseline)
+        }
         kind if kind == heap.build.regexp_kind => Kind::RegExp,
         _ => Kind::Other,
     };
@@ -127,8 +134,8 @@ pub(super) fn read(heap: Heap<'_>, pc: u64) -> Option<Code> {
 }
 
 pub(super) fn read_wasm(heap: Heap<'_>, instance: Tagged, pc: u64) -> Option<Code> {
-    let WasmCode { addresses, module, index } = wasm::find(heap, instance, pc)?;
-    with_fingerprints(heap, addresses, Kind::Wasm { module, index })
+    let WasmCode { addresses, module, index, scopes } = wasm::find(heap, instance, pc)?;
+    with_fingerprints(heap, addresses, Kind::Wasm { module, index, scopes })
 }
 
 fn with_fingerprints(heap: Heap<'_>, addresses: Range<u64>, kind: Kind) -> Option<Code> {

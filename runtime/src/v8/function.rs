@@ -44,7 +44,7 @@ fn read_positions(heap: Heap<'_>, mut data: Tagged) -> Option<Vec<[u32; 2]>> {
     }
     (heap.type_of(data)? == heap.build.types.bytecode).then_some(())?;
     let table = heap.bytes_of(heap.field(data, heap.build.bytecode_positions)?)?;
-    let positions = positions::decode(&table);
+    let positions = positions::decode(&table, heap.build.version.0);
     Some(positions.filter_map(|(offset, position)| Some([offset, position.offset()?])).collect())
 }
 

@@ -72,12 +72,13 @@ impl Heap<'_> {
         self.type_in_map(self.field(object, 0u16)?)
     }
 
+    pub fn length_of(self, array: Tagged) -> Option<u32> {
+        self.field(array, LENGTH)?.integer()?.try_into().ok()
+    }
+
     pub fn bytes_of(self, array: Tagged) -> Option<Vec<u8>> {
         self.build.types.byte_arrays.contains(&Some(self.type_of(array)?)).then_some(())?;
-        let length = self.field(array, LENGTH)?;
-        // Newer versions keep it as a plain number.
-        let length = length.integer().map_or(length.0 as u32, |it| it as u32);
-        read_array(self.memory, array.address()? + ELEMENTS, length.into(), MAX_BYTE_ARRAY)
+        read_array(self.memory, array.address()? + ELEMENTS, self.length_of(array)?.into(), MAX_BYTE_ARRAY)
     }
 
     /// The type, the length and the two words that follow.

@@ -23,6 +23,9 @@ const BYTES_PER_CODE: usize = 192;
 pub(super) enum Contents {
     /// Positions are lines.
     Optimized { outer: Key, functions: Box<[Rc<Function>]>, scopes: Scopes },
+    Wasm { outer: Rc<Function>, functions: Box<[Rc<Function>]>, scopes: Scopes },
+    /// Bytecode offsets, packed as lines are.
+    Baseline(Box<[u8]>),
     Named(Rc<Function>),
     /// Only the frame tells whose it is.
     Other,
@@ -53,8 +56,12 @@ impl KnownCode {
     fn heap_bytes(&self) -> usize {
         let of_contents = match &self.contents {
             Contents::Optimized { functions, scopes, .. } => size_of_val(&**functions) + scopes.heap_bytes(),
-            Contents::Named(function) => function.name.len(),
-            Contents::Other => 0,
+            Contents::Wasm { outer, functions, scopes } => {
+                let each = functions.iter().chain([outer]).map(|function| BYTES_PER_CODE + function.name.len());
+                each.sum::<usize>() + scopes.heap_bytes()
+            }
+            Contents::Baseline(offsets) => offsets.len(),
+            Contents::Named(_) | Contents::Other => 0,
         };
         BYTES_PER_CODE + size_of_val(&*self.fingerprints) + of_contents
     }
@@ -186,11 +193,16 @@ impl Learner {
                     let outer = functions[0].key;
                     Contents::Optimized { outer, functions: kept.into_iter().map(|(it, _)| it).collect(), scopes }
                 }
+                Kind::Baseline(offsets) => Contents::Baseline(pack_lines(offsets)),
                 Kind::RegExp => Contents::Named(self.regexp.clone()),
                 Kind::Wasm { index: None, .. } => Contents::Named(self.stub.clone()),
-                Kind::Wasm { module: Module { script: (address, id), .. }, index: Some(index) } => {
+                Kind::Wasm { module: Module { script: (address, id), .. }, index: Some(index), mut scopes } => {
                     let script = cache.table::<Script>(&self.of_functions, address, id).unwrap_or_default();
-                    Contents::Named(Function::new(KIND, &script.wasm_name(index), cache.file(&script.file), 0))
+                    let mut function = |index| Function::new(KIND, &script.wasm_name(index), cache.file(&script.file), 0);
+                    let outer = function(index);
+                    let numbered = scopes.scopes.iter_mut().zip(0..);
+                    let functions = numbered.map(|(scope, number)| function(std::mem::replace(&mut scope.function, number)));
+                    Contents::Wasm { outer, functions: functions.collect(), scopes }
                 }
                 Kind::Other => Contents::Other,
             };

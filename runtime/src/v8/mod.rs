@@ -1,6 +1,7 @@
 //! V8, whose frames BPF steps. Its objects are read by the offsets that it exports for debuggers.
 
 mod abi;
+mod baseline;
 mod build;
 mod code;
 mod function;
@@ -75,7 +76,7 @@ impl Instance for V8 {
 
     fn resolve(&mut self, walked: &Walked<'_>, findings: Findings<'_>, caches: &mut Caches, into: &mut Resolved) {
         let Ok(namer) = &mut self.namer else { return self.from_perf_map.resolve(walked, findings, caches, into) };
-        let unnamed = namer.name(walked, findings.raw_frames, &mut caches.code, &mut into.frames);
+        let unnamed = namer.name(walked, findings, &mut caches.code, &mut into.frames);
         for frame in unnamed {
             let listed = self.from_perf_map.name(walked, frame.native, caches).filter(|_| frame.replaces);
             into.unnamed += usize::from(listed.is_none());

@@ -21,12 +21,15 @@ fn signed(bytes: &mut &[u8]) -> Option<i64> {
 }
 
 /// Offsets in the code or the bytecode, each with the position from there on. The function's entry is at 0.
-pub(super) fn decode(mut table: &[u8]) -> impl Iterator<Item = (u32, SourcePosition)> {
+pub(super) fn decode(mut table: &[u8], major_version: u32) -> impl Iterator<Item = (u32, SourcePosition)> {
     let (mut offset, mut position) = (-1i64, 0u64);
     std::iter::from_fn(move || {
-        // The sign tells statements from expressions.
-        let step = signed(&mut table)?;
-        offset = offset.saturating_add(if step < 0 { !step } else { step });
+        // Newer versions have flags in the low bits, and older ones one in the sign.
+        let step = match major_version {
+            14.. => prost::encoding::decode_varint(&mut table).ok()? as i64 >> 2,
+            _ => signed(&mut table).map(|step| if step < 0 { !step } else { step })?,
+        };
+        offset = offset.saturating_add(step);
         position = position.wrapping_add_signed(signed(&mut table)?);
         Some((offset.max(0).try_into().ok()?, SourcePosition(position)))
     })

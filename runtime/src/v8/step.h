@@ -1,47 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The frames of V8 on x86-64. All keep bp, so the work is in code that has no frame of its own.
 #pragma once
-#include <stepper.h>
+#include "function.h"
 
-// How far below bp.
-enum { V8_MARKER_SLOT = 8, V8_FUNCTION_SLOT = 16, V8_BYTECODE_SLOT = 32, V8_BYTECODE_OFFSET_SLOT = 40 };
 // By DWARF number.
-enum { V8_FUNCTION_REGISTER = 5 };
+enum { V8_FUNCTION_REGISTER = 5, V8_OFFSET_REGISTER = 9, V8_BYTECODE_REGISTER = 12 };
+#define V8_MAX_BYTECODE_BYTES (1 << 20)
 #define V8_FRAME(slot) IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT - (slot))
 enum { V8_FUNCTION_DATA = 8, V8_INSTANCE_TYPE = 12 };
 #define V8_CODE_ALIGNMENT 32
 #define V8_DEOPTIMIZER_BYTES 192
 #define V8_MAX_FRAME_BYTES (1 << 20)
-
-struct v8_walk {
-    u64 last_script;
-    u64 last_script_id;
-};
-_Static_assert(sizeof(struct v8_walk) <= sizeof(((struct walk *)0)->scratch), "room for the state");
-
-// Adds the raw frame of a `JSFunction`. `function.rs` works out the same check.
-GLOBAL int v8_add_function(u32 slot, u64 function, u32 position, u32 kind) {
-    struct walk *walk = walk_of(slot);
-    if (!walk)
-        return 0;
-    const struct v8_layout *v8 = LAYOUT(walk, v8_layout);
-    struct v8_walk *state = (void *)walk->scratch;
-    u64 shared = function % 8 == 1 ? user_word(function - 1 + v8->function_shared) - 1 : 1;
-    if (shared % 8 || !read_object(walk, shared, v8->shared_literal_id + 4)) {
-        add_raw_frame(walk, kind, position, 0);
-        return 0;
-    }
-    u64 script = IN_OBJECT(u64, v8->shared_script);
-    if (script != state->last_script) {
-        state->last_script = script;
-        state->last_script_id = user_word(script - 1 + v8->script_id);
-    }
-    u32 check = mix(mix(mix(mix(0, script), state->last_script_id), IN_OBJECT(u64, v8->shared_name)),
-                    IN_OBJECT(u32, v8->shared_literal_id));
-    add_raw_frame(walk, shared | kind, position, check);
-    wake_if_new(walk, check);
-    return 0;
-}
 
 // Adds the function of the frame that has been read.
 INLINE void v8_add_frame(u32 slot, struct walk *walk, u32 position, u32 flags) {
@@ -63,10 +32,10 @@ INLINE void v8_add_frame(u32 slot, struct walk *walk, u32 position, u32 flags) {
 }
 
 // Tells whether the frame that has been read is WebAssembly's.
-INLINE bool v8_add_wasm(struct walk *walk, u32 position) {
+INLINE bool v8_add_wasm(struct walk *walk, u32 position, bool is_frameless) {
     if (V8_FRAME(V8_MARKER_SLOT) != 2ULL * LAYOUT(walk, v8_layout)->wasm_frame)
         return 0;
-    add_raw_frame(walk, (V8_FRAME(V8_FUNCTION_SLOT) & ~7ULL) | V8_OBJECT_WASM | V8_GENERATED, position, 0);
+    add_raw_frame(walk, (V8_FRAME(V8_FUNCTION_SLOT) & ~7ULL) | V8_OBJECT_WASM | V8_GENERATED, position, is_frameless);
     return 1;
 }
 
@@ -125,6 +94,9 @@ GLOBAL int v8_step(u32 slot) {
     bool has_bp = has_frame_pointer(walk) &&
                   read_frame(walk, registers[BP] - V8_BYTECODE_OFFSET_SLOT, V8_BYTECODE_OFFSET_SLOT + 16);
     u64 position = V8_FRAME(V8_BYTECODE_OFFSET_SLOT) >> 32;
+    if (V8_WALK(walk)->live_offset)
+        position = V8_WALK(walk)->live_offset;
+    V8_WALK(walk)->live_offset = 0;
     if (is_generated)
         position = mix(0, user_word((walk->cursor.pc - walk->cursor.after_call) & ~(V8_BLOCK_BYTES - 1ULL)));
 
@@ -136,11 +108,19 @@ GLOBAL int v8_step(u32 slot) {
             u64 function = registers[V8_FUNCTION_REGISTER];
             if (verdict == AHEAD_RETURNS)
                 read_stack(&function, sizeof(function), registers[SP] - 8 - V8_FUNCTION_SLOT);
-            if (is_generated && (!has_bp || !v8_add_wasm(walk, position)))
+            if (is_generated && (!has_bp || !v8_add_wasm(walk, position, 1)))
                 v8_add_function(slot, function, position, V8_OBJECT_LIKELY | V8_GENERATED);
-            enter_caller_with(walk, ahead->top, ahead->registers[R_SP] + 8, registers[BP]);
+            // A bytecode handler keeps the offset in a register, and the frame has that of its last call.
+            if (!is_generated && registers[V8_BYTECODE_REGISTER] == V8_FRAME(V8_BYTECODE_SLOT) &&
+                registers[V8_OFFSET_REGISTER] < V8_MAX_BYTECODE_BYTES)
+                V8_WALK(walk)->live_offset = registers[V8_OFFSET_REGISTER];
+            // A builtin can drop more arguments than the look ahead has seen it push.
+            u64 sp = ahead->registers[R_SP] + 8;
+            enter_caller_with(walk, ahead->top, has_bp && sp > registers[BP] ? registers[BP] : sp, registers[BP]);
             return STEPPED;
         }
+        if (verdict == AHEAD_BUILDS_FRAME && !ahead->pops_bp && is_generated)
+            add_raw_frame_of(walk, GAP_UNSURE, 0, 0, 0);
     }
     if (!has_bp)
         return is_generated ? END_NO_FRAME_POINTER : v8_leave_deoptimizer(slot);
@@ -149,11 +129,14 @@ GLOBAL int v8_step(u32 slot) {
     u64 pc = IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT + 8);
     u64 marker = V8_FRAME(V8_MARKER_SLOT);
     if (!walk->cursor.after_call && bp - registers[SP] < V8_FUNCTION_SLOT) {
+        // The frame is being built. Only JavaScript has its function in a register.
+        bool is_stub = bp > registers[SP] && !(marker & 1);
         if (is_generated)
-            v8_add_function(slot, registers[V8_FUNCTION_REGISTER], position, V8_OBJECT_LIKELY | V8_GENERATED);
+            v8_add_function(slot, is_stub ? 0 : registers[V8_FUNCTION_REGISTER], position,
+                            (is_stub ? V8_OBJECT_STUB : V8_OBJECT_LIKELY) | V8_GENERATED);
     } else if (marker & 1) {
         v8_add_frame(slot, walk, position, is_generated ? V8_GENERATED : 0);
-    } else if (is_generated && !v8_add_wasm(walk, position)) {
+    } else if (is_generated && !v8_add_wasm(walk, position, 0)) {
         add_raw_frame(walk, V8_OBJECT_STUB | V8_GENERATED, position, 0);
     }
     if (!pc || pc >> USER_ADDRESS_BITS)

@@ -9,13 +9,16 @@ use profcol_sys::ProcessAddress;
 
 use super::function::{Key, script_key};
 use super::heap::{Heap, Tagged};
+use super::positions::{self, SourcePosition};
 use crate::objects::{read_array, read_value};
+use crate::scopes::{NO_SCOPE, Scope, Scopes};
 
 const MAGIC: [u8; 4] = *b"\0asm";
 const MANAGED_IN_MODULE_OBJECT: u16 = 24;
 const MAX_TREE_DEPTH: usize = 64;
 /// Of the code that V8 has not sorted into its tree yet, only the newest is searched.
 const MAX_UNSORTED: u64 = 16 << 10;
+const MAX_TABLE_BYTES: u64 = 4 << 20;
 const MAX_SECTIONS: usize = 256;
 const MAX_NAME_SECTION_BYTES: u64 = 16 << 20;
 const MAX_NAME_BYTES: usize = 1024;
@@ -33,6 +36,8 @@ pub(super) struct WasmCode {
     pub module: Module,
     /// Wrappers and tables of jumps have none.
     pub index: Option<u32>,
+    /// Their functions are indices in the module. Only calls and traps have places.
+    pub scopes: Scopes,
 }
 
 fn words<const N: usize>(heap: Heap<'_>, address: u64) -> Option<[u64; N]> {
@@ -66,8 +71,8 @@ fn native_module(heap: Heap<'_>, module_object: Tagged) -> Option<(u64, [u64; 72
     })
 }
 
-/// The addresses and the index in a `WasmCode` of `module`.
-fn code_at(heap: Heap<'_>, address: u64, module: u64) -> Option<(Range<u64>, i32)> {
+/// The addresses, the index and the first words of a `WasmCode` of `module`.
+fn code_at(heap: Heap<'_>, address: u64, module: u64) -> Option<(Range<u64>, i32, [u64; 8])> {
     let fields = words::<8>(heap, address).filter(|[owner, ..]| *owner == module)?;
     let numbers: [u32; 16] = bytemuck::cast(fields);
     let (size, index) = match heap.build.version.0 {
@@ -75,7 +80,28 @@ fn code_at(heap: Heap<'_>, address: u64, module: u64) -> Option<(Range<u64>, i32
         11..=12 => (6, 11),
         13.. => (8, 14),
     };
-    Some((fields[1]..fields[1].checked_add(numbers[size].into())?, numbers[index] as i32))
+    Some((fields[1]..fields[1].checked_add(numbers[size].into())?, numbers[index] as i32, fields))
+}
+
+/// From version 13 on, functions are inlined by default.
+fn read_scopes(heap: Heap<'_>, fields: [u64; 8], index: u32) -> Option<Scopes> {
+    // The sizes of the tables. The last of them comes first in memory.
+    let [.., relocations, positions, inlinings, _, traps, _, _] = bytemuck::cast::<_, [u32; 16]>(fields).map(u64::from);
+    (heap.build.version.0 >= 13 && inlinings > 0).then_some(())?;
+    let tables = ProcessAddress(fields[3]) + (traps + relocations);
+    let tables = read_array::<u8>(heap.memory, tables, positions + inlinings, MAX_TABLE_BYTES)?;
+    let (positions, inlinings) = tables.split_at(positions as usize);
+    let mut scopes = Scopes::default();
+    scopes.add_scope(Scope { caller: NO_SCOPE, function: index, position: 0 });
+    let scope_of = |position: SourcePosition| position.inlining().map_or(0, |id| id as u32 + 1);
+    // Each has the callee, whether it was a tail call, and the position of the call.
+    for entry in inlinings.as_chunks::<13>().0 {
+        let caller = scope_of(SourcePosition(u64::from_le_bytes(*entry.last_chunk()?)));
+        ((caller as usize) < scopes.scopes.len()).then_some(())?;
+        scopes.add_scope(Scope { caller, function: u32::from_le_bytes(*entry.first_chunk()?), position: 0 });
+    }
+    positions::decode(positions, heap.build.version.0).for_each(|(offset, position)| scopes.add_place(offset, scope_of(position)));
+    Some(scopes)
 }
 
 /// The value at the greatest key up to `pc` in a `std::map` of libstdc++.
@@ -91,9 +117,9 @@ fn search_tree(heap: Heap<'_>, mut node: u64, pc: u64) -> Option<u64> {
 pub(super) fn find(heap: Heap<'_>, in_frame: Tagged, pc: u64) -> Option<WasmCode> {
     let object = module_object(heap, in_frame)?;
     let (address, fields, bytes) = native_module(heap, object)?;
-    let holding = |code| code_at(heap, code, address).filter(|(addresses, _)| addresses.contains(&pc));
+    let holding = |code| code_at(heap, code, address).filter(|(addresses, ..)| addresses.contains(&pc));
     // The tree has its root, its ends and its size, and the vector of unsorted code follows it.
-    let (addresses, index) = fields.windows(6).find_map(|window| {
+    let (addresses, index, code) = fields.windows(6).find_map(|window| {
         let [root, _, _, size, start, end] = *window else { return None };
         let in_tree = || holding(search_tree(heap, root, pc).filter(|_| (1..1 << 24).contains(&size))?);
         let in_vector = || {
@@ -104,7 +130,9 @@ pub(super) fn find(heap: Heap<'_>, in_frame: Tagged, pc: u64) -> Option<WasmCode
         in_tree().or_else(in_vector)
     })?;
     let script = script_key(heap, field_of_type(heap, object, heap.build.types.script)?)?;
-    Some(WasmCode { addresses, module: Module { script, bytes }, index: index.try_into().ok() })
+    let index = index.try_into().ok();
+    let scopes = index.and_then(|index| read_scopes(heap, code, index)).unwrap_or_default();
+    Some(WasmCode { addresses, module: Module { script, bytes }, index, scopes })
 }
 
 fn number(bytes: &mut &[u8]) -> Option<u64> {

@@ -261,7 +261,7 @@ GLOBAL int follows_call(u64 address) {
         return 0;
     // An indirect one has its opcode 2, 3, 4, 6 or 7 bytes before its end.
     return (u8)(code >> 24) == 0xe8 || (code >> 48 & 0xf8ff) == 0xd0ff || (code >> 48 & 0xf8ff) == 0x10ff ||
-           (code >> 40 & 0xf8ff) == 0x50ff || (code >> 32 & 0xffff) == 0x54ff ||
+           (code >> 40 & 0xf8ff) == 0x50ff || (code >> 40 & 0xffff) == 0x14ff || (code >> 32 & 0xffff) == 0x54ff ||
            (code >> 16 & 0x78ff) == 0x10ff || (code >> 8 & 0xffff) == 0x94ff;
 }
 

@@ -1,0 +1,126 @@
+//! HotSpot's frames, on real VMs with no flag that is for the profiler.
+
+use profcol_integration::{Case, Kernel, Recording, Suite, skip, tests, tools};
+
+use crate::small_functions::{assert_chain, assert_no_stale_copy, assert_not_inlined, seconds};
+
+const VERSIONS: [u32; 5] = [8, 11, 17, 21, 25];
+/// `scripts/test` installs the others only with `--all`.
+const NEWEST: u32 = 25;
+const NO_INLINING: &str = "'-XX:CompileCommand=dontinline,Chain::*'";
+const PLACES: [(&str, [i64; 2]); 4] =
+    [("Chain.java", [23, 24]), ("Chain.java", [17, 20]), ("Chain.java", [13, 13]), ("Chain.java", [9, 9])];
+
+pub fn add(suite: &mut Suite) {
+    for version in VERSIONS {
+        let tests: [(&str, fn(&Case, u32)); 6] = [
+            ("small_methods", small_methods),
+            ("each_tier", each_tier),
+            ("inlined_deep_and_through_c", inlined_deep_and_through_c),
+            ("unloaded_classes", unloaded_classes),
+            ("redefined_classes", redefined_classes),
+            ("virtual_threads", virtual_threads),
+        ];
+        for (name, test) in tests.into_iter().filter(|(name, _)| version >= 21 || *name != "virtual_threads") {
+            suite.here(&format!("java::{name}::{version}"), move |case| test(case, version));
+            suite.only_with_all(version != NEWEST);
+        }
+    }
+    suite.on(Kernel::OLDEST, "java::small_methods::25", |case| small_methods(case, NEWEST));
+    tests!(suite.here: a_vm_that_is_already_running, code_without_unwind_data_costs_only_its_own_callers);
+}
+
+/// Compiles the fixtures, and gives the `java` command.
+fn prepare(case: &Case, version: u32) -> String {
+    let prefix = tools::cache().join(format!("jdk{version}"));
+    let home = if version == 8 { prefix } else { prefix.join("lib/jvm") };
+    if !home.exists() {
+        skip(format!("scripts/test installs JDK {version}"));
+    }
+    case.shell(&format!(
+        r#"home='{}'; "$home/bin/javac" -d . "$FIXTURES"/java/*.java
+        cc -O2 -shared -fPIC -I"$home/include" -I"$home/include/linux" -o chain.so "$FIXTURES/java/chain.c"
+        printf 'Premain-Class: Churn\nCan-Redefine-Classes: true\n' >manifest; "$home/bin/jar" cfm agent.jar manifest"#,
+        home.display()
+    ));
+    for part in ["jvm.cfg", "modules", "libjava.so", "libjimage.so", "libnio.so", "server/libjvm.so", "server/classes.jsa"] {
+        case.take_along(home.join("lib").join(part));
+    }
+    format!("{} -XX:-UsePerfData", case.take_along(home.join("bin/java")))
+}
+
+fn record_chain(case: &Case, java: &str, flags: &str, way: &str) -> Recording {
+    case.record("", &format!("{java} {flags} Chain {} {way} $PWD/chain.so", seconds(case)));
+    case.recording("out.otlp")
+}
+
+fn small_methods(case: &Case, version: u32) {
+    let recording = record_chain(case, &prepare(case, version), NO_INLINING, "plain");
+    assert_not_inlined(&assert_chain(&recording, &["JavaMain", "call_stub", "main"], PLACES), 18);
+}
+
+fn each_tier(case: &Case, version: u32) {
+    let java = prepare(case, version);
+    // In the last, compiled and interpreted methods call each other through adapters.
+    for flags in ["-Xint", "-XX:TieredStopAtLevel=1", "-XX:CompileCommand=exclude,Chain::middle"] {
+        let recording = record_chain(case, &java, &format!("{flags} {NO_INLINING}"), "plain");
+        assert_not_inlined(&assert_chain(&recording, &["JavaMain", "main"], PLACES), 18);
+    }
+}
+
+fn inlined_deep_and_through_c(case: &Case, version: u32) {
+    let java = prepare(case, version);
+    let exact = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+    let callers = ["throughLambda", "Chain$$Lambda.applyAsLong", "lambda$throughLambda$0", "descend"];
+    assert_not_inlined(&assert_chain(&record_chain(case, &java, exact, "lambda"), &callers, PLACES), 18);
+    assert_chain(&record_chain(case, &java, "", "deep"), &["descend"; 1000], PLACES);
+    let callers = ["main", "throughC", "Java_Chain_throughC", "call_stub"];
+    assert_chain(&record_chain(case, &java, NO_INLINING, "jni"), &callers, PLACES);
+}
+
+fn unloaded_classes(case: &Case, version: u32) {
+    let java = prepare(case, version);
+    let collectors = [("G1", 8), ("Parallel", 8), ("Z", 17), ("Shenandoah", 17)];
+    for (collector, _) in collectors.into_iter().filter(|(_, since)| version >= *since) {
+        case.record("", &format!("{java} -Xmx128m -XX:+Use{collector}GC -XX:ReservedCodeCacheSize=5m Churn 3"));
+        let recording = case.recording("out.otlp").without_start_and_exit();
+        recording.assert_share(0.995, |sample| sample.is_complete());
+        assert_no_stale_copy(&recording, |frame| &frame.name);
+    }
+}
+
+fn redefined_classes(case: &Case, version: u32) {
+    case.record("", &format!("{} -javaagent:agent.jar Churn 3", prepare(case, version)));
+    assert_no_stale_copy(&case.recording("out.otlp"), |frame| &frame.file);
+}
+
+fn virtual_threads(case: &Case, version: u32) {
+    let recording = record_chain(case, &prepare(case, version), NO_INLINING, "virtual");
+    let recording = recording.only(|sample| sample.has("Chain.outer"));
+    recording.assert_share(0.995, |sample| {
+        let mounted = sample.frames.iter().filter(|frame| frame.name == "Chain.yielding").count();
+        sample.is_complete()
+            && sample.has("jdk.internal.vm.Continuation.run")
+            && (mounted == 100 || sample.has("[unmounted frames]"))
+    });
+    assert!(recording.weight(|sample| sample.has("[unmounted frames]")) > 0);
+}
+
+fn a_vm_that_is_already_running(case: &Case) {
+    let output = case.in_lockstep(&format!(
+        "unshare --pid --fork --mount-proc {} {NO_INLINING} Chain 600 plain & sleep 1
+        pid=$(cat /proc/$!/task/$!/children)
+        $LEAD profcol record --frequency $HZ --pid $pid --duration 1s -o out.otlp; $LEAD profcol explain $pid --duration 200ms",
+        prepare(case, NEWEST)
+    ));
+    assert_chain(&case.recording("out.otlp"), &["JavaMain", "main"], PLACES);
+    assert!(output.contains("HotSpot 25, whose frames are read in BPF"), "{output}");
+}
+
+fn code_without_unwind_data_costs_only_its_own_callers(case: &Case) {
+    let recording = record_chain(case, &prepare(case, NEWEST), "", "undescribed");
+    recording.only(|sample| sample.has("Java_Chain_inUndescribedCode")).assert_share(1.0, |sample| {
+        let inner = "Chain.main;Chain.inUndescribedCode;[frames without unwind data];Java_Chain_inUndescribedCode;";
+        sample.is_complete() && sample.chain().contains(inner)
+    });
+}

@@ -1,0 +1,105 @@
+//! V8's frames, on real builds of Node.js with no flag that is for the profiler.
+
+use profcol_integration::{Case, Kernel, Recording, Suite, skip, tests, tools};
+
+use crate::small_functions::{assert_chain, assert_no_stale_copy, assert_not_inlined, seconds};
+
+/// conda-forge's and Debian's have V8 in a shared library, and Debian's is stripped.
+const BUILDS: [&str; 7] = ["18", "20", "22", "24", "26", "debian", "system"];
+/// `scripts/test` installs the others only with `--all`.
+const NEWEST: &str = "26";
+const NO_INLINING: &str = "--no-turbo-inlining $(case $($NODE --v8-options) in *maglev-inlining*) echo --no-maglev-inlining; esac)";
+const PLACES: [(&str, [i64; 2]); 4] =
+    [("chain.js", [17, 19]), ("chain.js", [12, 15]), ("chain.js", [8, 10]), ("leaf.js", [1, 3])];
+
+pub fn add(suite: &mut Suite) {
+    for build in BUILDS {
+        let tests: [(&str, fn(&Case, &str)); 5] = [
+            ("small_functions", small_functions),
+            ("each_tier", each_tier),
+            ("inlined_deep_and_through_c", inlined_deep_and_through_c),
+            ("collected_code", collected_code),
+            ("webassembly_and_regular_expressions", webassembly_and_regular_expressions),
+        ];
+        for (name, test) in tests {
+            suite.here(&format!("node::{name}::{build}"), move |case| test(case, build));
+            suite.only_with_all(build != NEWEST && (build, name) != ("system", "small_functions"));
+        }
+    }
+    suite.on(Kernel::OLDEST, "node::small_functions::26", |case| small_functions(case, NEWEST));
+    tests!(suite.here: a_process_that_is_already_running);
+}
+
+/// Copies the fixtures, and gives the lines that set `$NODE`.
+fn prepare(case: &Case, build: &str) -> String {
+    case.shell(r#"cp "$FIXTURES"/node/*.js .; cc -O2 -shared -fPIC -o addon.node "$FIXTURES/node/addon.c""#);
+    let home = tools::cache().join(format!("node{build}"));
+    match build {
+        "system" => format!("NODE={}", case.take_along(tools::program("node"))),
+        _ if !home.exists() => skip(format!("scripts/test installs Node.js {build}")),
+        // It has some of its modules in files, at fixed paths.
+        "debian" => format!(
+            "mount -t overlay overlay -o lowerdir={0}/usr/share:/usr/share /usr/share
+            export LD_LIBRARY_PATH={0}/usr/lib/x86_64-linux-gnu; NODE={0}/usr/bin/node",
+            home.display()
+        ),
+        _ => format!("NODE={}", case.take_along(home.join("bin/node"))),
+    }
+}
+
+fn record(case: &Case, setup: &str, arguments: &str) -> Recording {
+    case.in_lockstep(&format!("{setup}\n$LEAD profcol record --frequency $HZ -o out.otlp -- $FOLLOW $NODE {arguments}"));
+    case.recording("out.otlp")
+}
+
+fn record_chain(case: &Case, setup: &str, flags: &str, way: &str) -> Recording {
+    record(case, setup, &format!("{flags} chain.js {} {way} $PWD/addon.node", seconds(case)))
+}
+
+fn small_functions(case: &Case, build: &str) {
+    let recording = record_chain(case, &prepare(case, build), NO_INLINING, "timer");
+    assert_not_inlined(&assert_chain(&recording, &["node::Start", "uv_run", "listOnTimeout"], PLACES), 13);
+}
+
+fn each_tier(case: &Case, build: &str) {
+    let setup = prepare(case, build);
+    let has_maglev = matches!(build, "24" | "26");
+    let tiers = ["--jitless", "--max-lazy --always-sparkplug --no-opt", "--no-turbofan"];
+    for (tier, flags) in tiers.into_iter().enumerate().take(if has_maglev { 3 } else { 2 }) {
+        let flags = format!("{flags} {}", if has_maglev && tier == 1 { "--no-maglev" } else { NO_INLINING });
+        assert_not_inlined(&assert_chain(&record_chain(case, &setup, &flags, "plain"), &["node::Start"], PLACES), 13);
+    }
+}
+
+fn inlined_deep_and_through_c(case: &Case, build: &str) {
+    let setup = prepare(case, build);
+    assert_not_inlined(&assert_chain(&record_chain(case, &setup, "", "worker"), &["Worker::Run"], PLACES), 13);
+    assert_chain(&record_chain(case, &setup, "", "deep"), &["descend"; 1000], PLACES);
+    let callers = ["node::Start", "call_in_addon", "napi_call_function"];
+    assert_chain(&record_chain(case, &setup, NO_INLINING, "addon"), &callers, PLACES);
+}
+
+fn collected_code(case: &Case, build: &str) {
+    let recording = record(case, &prepare(case, build), "--expose-gc --compact-on-every-full-gc churn.js 3");
+    assert_no_stale_copy(&recording, |frame| &frame.name);
+    assert_no_stale_copy(&recording, |frame| frame.file.rsplit('/').next().unwrap());
+}
+
+fn webassembly_and_regular_expressions(case: &Case, build: &str) {
+    let setup = prepare(case, build);
+    record(case, &setup, "wasm.js 1.5").only(|sample| sample.has("leaf")).assert_share(0.995, |sample| {
+        sample.is_complete() && sample.has("repeat") && sample.chain().contains(";wasm_outer;wasm_middle;")
+    });
+    let matching = record_chain(case, &setup, "", "regexp").only(|sample| sample.has("match"));
+    matching.assert_share(0.95, |sample| sample.is_complete() && sample.has("(regular expression)"));
+}
+
+fn a_process_that_is_already_running(case: &Case) {
+    let output = case.in_lockstep(&format!(
+        "{}; $NODE {NO_INLINING} chain.js 600 plain & sleep 1
+        $LEAD profcol record --frequency $HZ --pid $! --duration 1s -o out.otlp; $LEAD profcol explain $! --duration 200ms",
+        prepare(case, NEWEST)
+    ));
+    assert_chain(&case.recording("out.otlp"), &["node::Start"], PLACES);
+    assert!(output.contains(", whose frames are read in BPF"), "{output}");
+}
