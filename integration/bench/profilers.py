@@ -1,8 +1,8 @@
 """The profilers that are compared, and the backend that counts what they deliver.
 
 A peer is a shell command that samples {hz} times a second, unwinds Python unless {no_python} is
-true and Node.js unless {no_node} is, and sends OTLP over gRPC, without TLS, to {endpoint}. It runs in
-the benchmark's own PID and mount namespaces, with tracefs mounted.
+true, Node.js unless {no_node} is and its other runtimes unless {no_others} is, and sends OTLP over gRPC,
+without TLS, to {endpoint}. It runs in the benchmark's own PID and mount namespaces, with tracefs mounted.
 """
 
 import argparse
@@ -45,7 +45,7 @@ def parse_and_enter(parser: argparse.ArgumentParser) -> argparse.Namespace:
 
 
 def commands(
-    options: argparse.Namespace, hz: int, python: bool, names: bool = True, node: bool = False
+    options: argparse.Namespace, hz: int, python: bool, names: bool = True, node: bool = False, others: bool = False
 ) -> dict[str, list[str]]:
     pipeline = {"receivers": ["profiling"], "processors": ["symbolize"] * names, "exporters": ["otlp_grpc"]}
     config = {
@@ -64,7 +64,7 @@ def commands(
             *(f"--set={s}" for s in options.set),
         ]
     }
-    switches = {"no_python": json.dumps(not python), "no_node": json.dumps(not node)}
+    switches = {"no_python": json.dumps(not python), "no_node": json.dumps(not node), "no_others": json.dumps(not others)}
     for name, command in options.peer:
         for key, value in {"hz": str(hz), "endpoint": ENDPOINT, **switches}.items():
             command = command.replace("{" + key + "}", value)
@@ -89,6 +89,7 @@ class Sample:
     pid: int
     seconds: float
     frame_types: list[str]
+    names: list[str]
 
 
 @contextmanager
@@ -111,7 +112,11 @@ def samples_of(request: dict[str, Any]) -> Iterator[Sample]:
         found = (it for it in attributes if tables["stringTable"][it["keyStrindex"]] == "profile.frame.type")
         return next((str(it["value"]["stringValue"]) for it in found), "")
 
-    types = list(map(frame_type, tables["locationTable"]))
+    def name(location: dict[str, Any]) -> str:
+        functions = (tables["functionTable"][line.get("functionIndex", 0)] for line in location.get("lines", []))
+        return next((str(tables["stringTable"][it.get("nameStrindex", 0)]) for it in functions), "")
+
+    types, names = (list(map(part, tables["locationTable"])) for part in [frame_type, name])
     for owner in request["resourceProfiles"]:
         values = {
             it.get("key") or tables["stringTable"][it["keyStrindex"]]: it["value"]
@@ -121,9 +126,9 @@ def samples_of(request: dict[str, Any]) -> Iterator[Sample]:
         for profile in (it for scope in owner["scopeProfiles"] for it in scope["profiles"]):
             for sample in profile.get("samples", []):
                 stack = tables["stackTable"][sample.get("stackIndex", 0)].get("locationIndices", [])
-                frames = [types[index] for index in stack]
+                frames = [types[index] for index in stack], [names[index] for index in stack]
                 yield from (
-                    Sample(pid, int(time) / 1e9, frames) for time in sample.get("timestampsUnixNano", [])
+                    Sample(pid, int(time) / 1e9, *frames) for time in sample.get("timestampsUnixNano", [])
                 )
 
 
@@ -139,6 +144,7 @@ def delivered(
         "delivered_per_s": len(stacks) / seconds,
         "depth": sum(map(len, stacks)) / count,
         "python_depth": sum(stack.count("cpython") for stack in stacks) / count,
+        "runtime_depth": sum(stack.count("jvm") + stack.count("v8js") for stack in stacks) / count,
         "whole_percent": 100 * sum("abort-marker" not in stack for stack in stacks) / count,
         "bytes_per_sample": cost["sent_bytes"] / max(len(samples), 1),
     }

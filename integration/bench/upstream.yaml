@@ -6,15 +6,15 @@ receivers:
     send_error_frames: true
     interpreters:
       python: {disabled: "${env:NO_PYTHON:-true}"}
-      perl: {disabled: true}
-      php: {disabled: true}
-      hotspot: {disabled: true}
-      ruby: {disabled: true}
+      perl: {disabled: "${env:NO_OTHERS:-true}"}
+      php: {disabled: "${env:NO_OTHERS:-true}"}
+      hotspot: {disabled: "${env:NO_OTHERS:-true}"}
+      ruby: {disabled: "${env:NO_OTHERS:-true}"}
       v8: {disabled: "${env:NO_NODE:-true}"}
-      dotnet: {disabled: true}
-      go: {disabled: true}
-      beam: {disabled: true}
-      luajit: {disabled: true}
+      dotnet: {disabled: "${env:NO_OTHERS:-true}"}
+      go: {disabled: "${env:NO_OTHERS:-true}"}
+      beam: {disabled: "${env:NO_OTHERS:-true}"}
+      luajit: {disabled: "${env:NO_OTHERS:-true}"}
 exporters:
   otlp_grpc:
     endpoint: ${env:ENDPOINT}

@@ -108,16 +108,24 @@ impl Reader {
 /// Memory that has a little of everything at each address: small numbers, pointers into itself, and noise.
 #[cfg(test)]
 pub(crate) struct Noise {
-    pub seed: u64,
+    seed: u64,
     /// It is in the upper half of most words, where V8's maps have their type.
-    pub likely: &'static [u16],
-    pub bytes_read: Cell<usize>,
+    likely: &'static [u16],
+    bytes_read: Cell<usize>,
+}
+
+#[cfg(test)]
+impl Noise {
+    pub fn new(seed: u64, likely: &'static [u16]) -> Self {
+        Self { seed, likely, bytes_read: Cell::new(0) }
+    }
 }
 
 #[cfg(test)]
 impl Memory for Noise {
     fn read(&self, ProcessAddress(address): ProcessAddress, into: &mut [u8]) -> Option<()> {
         self.bytes_read.set(self.bytes_read.get() + into.len().max(BYTES_PER_READ));
+        (self.bytes_read.get() < BUDGET_BYTES / 256).then_some(())?;
         let word = |at: u64| {
             let mut random = fastrand::Rng::with_seed(mix(self.seed, at));
             let (pointer, small) = (random.u64(1 << 13..1 << 17) * 8, random.u64(..64));
@@ -126,6 +134,6 @@ impl Memory for Noise {
         };
         let words = (address / 8..).take(into.len() / 8 + 2).flat_map(|at| word(at).to_le_bytes());
         into.iter_mut().zip(words.skip(address as usize % 8)).for_each(|(to, from)| *to = from);
-        (self.bytes_read.get() < BUDGET_BYTES / 64).then_some(())
+        Some(())
     }
 }

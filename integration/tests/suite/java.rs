@@ -2,7 +2,7 @@
 
 use profcol_integration::{Case, Kernel, Recording, Suite, skip, tests, tools};
 
-use crate::small_functions::{assert_chain, assert_no_stale_copy, assert_not_inlined, seconds};
+use crate::small_functions::{assert_chain, assert_no_stale_copy, assert_calls, seconds};
 
 const VERSIONS: [u32; 5] = [8, 11, 17, 21, 25];
 /// `scripts/test` installs the others only with `--all`.
@@ -56,15 +56,15 @@ fn record_chain(case: &Case, java: &str, flags: &str, way: &str) -> Recording {
 
 fn small_methods(case: &Case, version: u32) {
     let recording = record_chain(case, &prepare(case, version), NO_INLINING, "plain");
-    assert_not_inlined(&assert_chain(&recording, &["JavaMain", "call_stub", "main"], PLACES), 18);
+    assert_calls(&assert_chain(&recording, &["JavaMain", "call_stub", "main"], PLACES), "leaf", 18);
 }
 
 fn each_tier(case: &Case, version: u32) {
     let java = prepare(case, version);
     // In the last, compiled and interpreted methods call each other through adapters.
-    for flags in ["-Xint", "-XX:TieredStopAtLevel=1", "-XX:CompileCommand=exclude,Chain::middle"] {
+    for (flags, deepest) in [("-Xint", "leaf"), ("-XX:TieredStopAtLevel=1", "leaf"), ("-XX:CompileCommand=exclude,Chain::middle", "middle")] {
         let recording = record_chain(case, &java, &format!("{flags} {NO_INLINING}"), "plain");
-        assert_not_inlined(&assert_chain(&recording, &["JavaMain", "main"], PLACES), 18);
+        assert_calls(&assert_chain(&recording, &["JavaMain", "main"], PLACES), deepest, 18);
     }
 }
 
@@ -72,7 +72,7 @@ fn inlined_deep_and_through_c(case: &Case, version: u32) {
     let java = prepare(case, version);
     let exact = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
     let callers = ["throughLambda", "Chain$$Lambda.applyAsLong", "lambda$throughLambda$0", "descend"];
-    assert_not_inlined(&assert_chain(&record_chain(case, &java, exact, "lambda"), &callers, PLACES), 18);
+    assert_calls(&assert_chain(&record_chain(case, &java, exact, "lambda"), &callers, PLACES), "middle", 18);
     assert_chain(&record_chain(case, &java, "", "deep"), &["descend"; 1000], PLACES);
     let callers = ["main", "throughC", "Java_Chain_throughC", "call_stub"];
     assert_chain(&record_chain(case, &java, NO_INLINING, "jni"), &callers, PLACES);

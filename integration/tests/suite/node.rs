@@ -2,13 +2,12 @@
 
 use profcol_integration::{Case, Kernel, Recording, Suite, skip, tests, tools};
 
-use crate::small_functions::{assert_chain, assert_no_stale_copy, assert_not_inlined, seconds};
+use crate::small_functions::{assert_chain, assert_no_stale_copy, assert_calls, seconds};
 
 /// conda-forge's and Debian's have V8 in a shared library, and Debian's is stripped.
 const BUILDS: [&str; 7] = ["18", "20", "22", "24", "26", "debian", "system"];
 /// `scripts/test` installs the others only with `--all`.
 const NEWEST: &str = "26";
-const NO_INLINING: &str = "--no-turbo-inlining $(case $($NODE --v8-options) in *maglev-inlining*) echo --no-maglev-inlining; esac)";
 const PLACES: [(&str, [i64; 2]); 4] =
     [("chain.js", [17, 19]), ("chain.js", [12, 15]), ("chain.js", [8, 10]), ("leaf.js", [1, 3])];
 
@@ -47,6 +46,15 @@ fn prepare(case: &Case, build: &str) -> String {
     }
 }
 
+/// Maglev is the first optimising tier from 24 on. Up to 24.16 at least, it records no lines.
+fn without_inlining(build: &str) -> &'static str {
+    match build {
+        "26" => "--no-turbo-inlining --no-maglev-inlining",
+        "24" => "--no-turbo-inlining --no-maglev",
+        _ => "--no-turbo-inlining",
+    }
+}
+
 fn record(case: &Case, setup: &str, arguments: &str) -> Recording {
     case.in_lockstep(&format!("{setup}\n$LEAD profcol record --frequency $HZ -o out.otlp -- $FOLLOW $NODE {arguments}"));
     case.recording("out.otlp")
@@ -57,26 +65,26 @@ fn record_chain(case: &Case, setup: &str, flags: &str, way: &str) -> Recording {
 }
 
 fn small_functions(case: &Case, build: &str) {
-    let recording = record_chain(case, &prepare(case, build), NO_INLINING, "timer");
-    assert_not_inlined(&assert_chain(&recording, &["node::Start", "uv_run", "listOnTimeout"], PLACES), 13);
+    let recording = record_chain(case, &prepare(case, build), without_inlining(build), "timer");
+    assert_calls(&assert_chain(&recording, &["node::Start", "uv_run", "listOnTimeout"], PLACES), "leaf", 13);
 }
 
 fn each_tier(case: &Case, build: &str) {
     let setup = prepare(case, build);
-    let has_maglev = matches!(build, "24" | "26");
-    let tiers = ["--jitless", "--max-lazy --always-sparkplug --no-opt", "--no-turbofan"];
-    for (tier, flags) in tiers.into_iter().enumerate().take(if has_maglev { 3 } else { 2 }) {
-        let flags = format!("{flags} {}", if has_maglev && tier == 1 { "--no-maglev" } else { NO_INLINING });
-        assert_not_inlined(&assert_chain(&record_chain(case, &setup, &flags, "plain"), &["node::Start"], PLACES), 13);
+    let baseline = if matches!(build, "24" | "26") { "--no-opt --no-maglev" } else { "--no-opt" };
+    let maglev = (build == NEWEST).then_some("--no-turbofan --no-maglev-inlining");
+    for flags in ["--jitless", baseline].into_iter().chain(maglev) {
+        assert_calls(&assert_chain(&record_chain(case, &setup, flags, "plain"), &["node::Start"], PLACES), "leaf", 13);
     }
 }
 
 fn inlined_deep_and_through_c(case: &Case, build: &str) {
     let setup = prepare(case, build);
-    assert_not_inlined(&assert_chain(&record_chain(case, &setup, "", "worker"), &["Worker::Run"], PLACES), 13);
+    let inlined = assert_chain(&record_chain(case, &setup, "", "worker"), &["Worker::Run"], PLACES);
+    assert!(inlined.weight(|sample| sample.has("middle")) > inlined.total() / 10);
     assert_chain(&record_chain(case, &setup, "", "deep"), &["descend"; 1000], PLACES);
     let callers = ["node::Start", "call_in_addon", "napi_call_function"];
-    assert_chain(&record_chain(case, &setup, NO_INLINING, "addon"), &callers, PLACES);
+    assert_chain(&record_chain(case, &setup, without_inlining(build), "addon"), &callers, PLACES);
 }
 
 fn collected_code(case: &Case, build: &str) {
@@ -96,9 +104,10 @@ fn webassembly_and_regular_expressions(case: &Case, build: &str) {
 
 fn a_process_that_is_already_running(case: &Case) {
     let output = case.in_lockstep(&format!(
-        "{}; $NODE {NO_INLINING} chain.js 600 plain & sleep 1
+        "{}; $NODE {} chain.js 600 plain & sleep 1
         $LEAD profcol record --frequency $HZ --pid $! --duration 1s -o out.otlp; $LEAD profcol explain $! --duration 200ms",
-        prepare(case, NEWEST)
+        prepare(case, NEWEST),
+        without_inlining(NEWEST)
     ));
     assert_chain(&case.recording("out.otlp"), &["node::Start"], PLACES);
     assert!(output.contains(", whose frames are read in BPF"), "{output}");

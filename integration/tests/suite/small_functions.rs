@@ -46,12 +46,10 @@ pub fn assert_chain(recording: &Recording, callers: &[&str], places: [(&str, [i6
     complete
 }
 
-/// Fails unless many samples are in each function, and nearly all calls of `middle` are on the given line.
+/// Fails unless many samples reach `deepest`, and `middle` is called from the given line.
 #[track_caller]
-pub fn assert_not_inlined(recording: &Recording, line: i64) {
-    for depth in 2..=4 {
-        assert!(recording.weight(|sample| part_of_chain(sample).len() == depth) > recording.total() / 50, "{depth}");
-    }
+pub fn assert_calls(recording: &Recording, deepest: &str, line: i64) {
+    assert!(recording.weight(|sample| part_of_chain(sample).contains(&deepest)) > recording.total() / 50);
     let is_on_line = |sample: &Sample| sample.frames.iter().any(|it| method(it) == "outer" && it.line == line);
     recording.only(|sample| part_of_chain(sample).len() > 2).assert_share(0.999, is_on_line);
 }

@@ -114,7 +114,7 @@ fn a_runtime_that_was_not_ready_is_asked_again() {
     script.host.clock.advance(SECOND);
     script.sample(7);
     assert_eq!(script.layouts_of(7), 1);
-    assert!(script.stages.tracker.get(7).runtimes.claim_at(ProcessAddress(HEAP.start)).is_some());
+    assert!(script.stages.tracker.get(7).runtimes.claims().at(ProcessAddress(HEAP.start)).is_some());
 }
 
 #[test]

@@ -45,6 +45,11 @@ INLINE bool v8_is_in_baseline_prologue(const struct lookahead *ahead, u64 pc) {
     return ahead->pc - start <= V8_CODE_ALIGNMENT && (user_word(start) & 0xfdff00000000ff) == 0xbc4900000000bb;
 }
 
+// At `pop rbp` the frame is below sp, and still as it was.
+INLINE bool v8_is_leaving(const struct walk *walk) {
+    return (u8)walk->cursor.code == 0x5d;
+}
+
 // Whether interrupted code runs without a frame of its own, with its return address on top of the stack.
 INLINE bool v8_is_frameless(u32 slot, struct walk *walk, int verdict, bool is_generated) {
     const struct lookahead *ahead = LOOKAHEAD(walk);
@@ -128,7 +133,7 @@ GLOBAL int v8_step(u32 slot) {
     u64 caller_bp = V8_FRAME(0);
     u64 pc = IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT + 8);
     u64 marker = V8_FRAME(V8_MARKER_SLOT);
-    if (!walk->cursor.after_call && bp - registers[SP] < V8_FUNCTION_SLOT) {
+    if (!walk->cursor.after_call && bp - registers[SP] < V8_FUNCTION_SLOT && !v8_is_leaving(walk)) {
         // The frame is being built. Only JavaScript has its function in a register.
         bool is_stub = bp > registers[SP] && !(marker & 1);
         if (is_generated)
