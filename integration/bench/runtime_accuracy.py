@@ -39,9 +39,9 @@ def javac(directory: Path) -> list[str]:
 
 
 def tsc(_: Path) -> list[str]:
-    """It checks its own library's source."""
-    library = services.LIBRARIES / "node_modules/typescript/lib"
-    flags = ["--noEmit", "--allowJs", "--checkJs", "--target", "esnext", str(library / "_tsc.js")]
+    """It checks Express and all that Express imports."""
+    library, sources = (services.LIBRARIES / "node_modules" / it for it in ["typescript/lib", "express/index.js"])
+    flags = ["--noEmit", "--allowJs", "--checkJs", "--maxNodeModuleJsDepth", "20", "--target", "esnext", str(sources)]
     return ["sh", "-c", '"$@"; true', "sh", services.NODE, *CPU_PROF, str(library / "tsc.js"), *flags]
 
 
@@ -67,8 +67,8 @@ def of_cpu_prof(text: str) -> Shares:
 
 
 def innermost(sample: profilers.Sample) -> str | None:
-    # V8's profiler gives the collector's samples no stack.
-    if any("Heap::CollectGarbage" in name for name in sample.names):
+    # V8's profiler gives the collector's samples no stack, and has stopped when it writes its file.
+    if any("Heap::CollectGarbage" in name or name == "node::ReallyExit" for name in sample.names):
         return None
     frames = zip(sample.frame_types, sample.names, strict=True)
     is_function = {"jvm": lambda name: "." in name, "v8js": lambda name: name[0] != "(" or name == "(anonymous)"}
