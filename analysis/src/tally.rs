@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use profcol_model::{
-    Dictionary, DictionaryBuilder, Frame, LocationIndex, Profiles, StringIndex, incomplete_reason, is_unnamed, keys,
+    Dictionary, DictionaryBuilder, Frame, LocationIndex, Profiles, StringIndex, incomplete_reason,
+    is_unnamed, keys,
 };
 
 use crate::{Naming, Selection};
@@ -210,7 +211,10 @@ impl Tally {
         };
         let (sites, mut naming): (Vec<_>, _) = (self.sites.iter().map(of_site).collect(), Naming::default());
         for (stack, [value, _]) in &self.stacks {
-            stack.iter().filter_map(|site| sites[*site as usize]).for_each(|is_named| naming.add(is_named, *value));
+            stack
+                .iter()
+                .filter_map(|site| sites[*site as usize])
+                .for_each(|is_named| naming.add(is_named, *value));
         }
         naming
     }

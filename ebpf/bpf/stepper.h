@@ -5,8 +5,8 @@
 // leaves a rule and gives `GO_ON`, or calls `enter_caller` and gives `STEPPED`, or says why the walk ends.
 // It runs in user space too, so it reads the stack only with `read_stack` or `stack_word`.
 //
-// It may also have an `anchor.h`, whose `GLOBAL int NAME_anchor(u32 slot)` fills in `walk->anchor` from what the
-// running thread has noted.
+// It may also have an `anchor.h`, whose `GLOBAL int NAME_anchor(u32 slot)` fills in `walk->anchor` from what
+// the running thread has noted.
 #pragma once
 #include "checks.h"
 #include "layouts.h"
@@ -32,6 +32,23 @@ INLINE bool read_frame(struct walk *walk, u64 address, u64 bytes) {
 // Whether the frame that is being stepped lies outside any file. `find_rule` overwrites the answer.
 INLINE bool is_generated_code(const struct walk *walk) {
     return walk->found.detail[1];
+}
+
+INLINE struct cached_rule *cache_entry(struct walk *walk, u64 address) {
+    return &walk->cache[(address ^ address >> 10) % CACHED_RULES];
+}
+
+// A runtime's rule has three words to spare. They are 0, or what its stepper has noted of this call site.
+// Generated code is replaced without notice, so the stepper has to confirm them.
+INLINE u32 *notes_in(struct rule *rule) {
+    return (u32 *)rule + 1;
+}
+
+INLINE void note_call_site(struct walk *walk, u32 first, u32 second, u32 third) {
+    struct cached_rule *cached = cache_entry(walk, walk->cursor.pc - 1);
+    u32 *notes = notes_in(&cached->rule);
+    if (CACHES_RULES && cached->address == walk->cursor.pc - 1)
+        notes[0] = first, notes[1] = second, notes[2] = third;
 }
 
 INLINE void add_raw_frame_of(struct walk *walk, u32 fingerprint, u64 object, u32 position, u32 check) {

@@ -39,7 +39,7 @@ GLOBAL int step(u32 slot) {
         return END_TOO_DEEP;
     walk->stack_pointers[depth] = walk->cursor.registers[SP];
     u64 address = walk->cursor.pc - walk->cursor.after_call;
-    struct cached_rule *cached = &walk->cache[(address ^ address >> 10) % CACHED_RULES];
+    struct cached_rule *cached = cache_entry(walk, address);
     const struct rule *rule;
     if (cached->address == address && cached->generation == walk->sample.generation && CACHES_RULES) {
         rule = &cached->rule;

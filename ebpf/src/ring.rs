@@ -37,7 +37,8 @@ impl Ring {
                 });
             } else if let Some(mut sample) = Sample::parse(&record) {
                 let time = sample.time;
-                sample.snapshot = self.snapshots.remove(&sample.cpu).filter(|it| it.header.time == time.0).map(Into::into);
+                sample.snapshot =
+                    self.snapshots.remove(&sample.cpu).filter(|it| it.header.time == time.0).map(Into::into);
                 handle(Record::Sample(&sample));
                 if time > until {
                     break;

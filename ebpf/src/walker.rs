@@ -111,7 +111,12 @@ pub struct Walker {
 
 impl Walker {
     /// Adds the frames from `start` outwards to `stack`, which holds those inside it.
-    pub fn walk(&mut self, start: Start<'_>, surroundings: &mut dyn Surroundings, stack: &mut UserStack) -> End {
+    pub fn walk(
+        &mut self,
+        start: Start<'_>,
+        surroundings: &mut dyn Surroundings,
+        stack: &mut UserStack,
+    ) -> End {
         self.begin(start, stack);
         let end = self.go_on(surroundings);
         self.add_frames_to(stack);
@@ -134,7 +139,14 @@ impl Walker {
         let mut context = Context { surroundings, stack_fault: End::StackUnreadable };
         // SAFETY: all pointers are valid for the call, and C keeps none. It reads `layouts.count` layouts.
         let code = unsafe {
-            profcol_walk(walk, self.layouts.as_ptr(), (&raw mut context).cast(), read_stack, read_memory, find_rule)
+            profcol_walk(
+                walk,
+                self.layouts.as_ptr(),
+                (&raw mut context).cast(),
+                read_stack,
+                read_memory,
+                find_rule,
+            )
         };
         match End::from_code(code as u8) {
             Some(End::StackUnreadable) => context.stack_fault,
@@ -149,6 +161,8 @@ impl Walker {
         stack.stack_pointers.resize(added.start, 0);
         stack.frames.extend(walk.words[added.clone()].iter().copied().map(ProcessAddress));
         stack.stack_pointers.extend(&walk.stack_pointers[added]);
-        stack.raw_frames.extend(walk.raw_frames.iter().take(std::mem::take(&mut walk.raw_frame_count) as usize));
+        stack
+            .raw_frames
+            .extend(walk.raw_frames.iter().take(std::mem::take(&mut walk.raw_frame_count) as usize));
     }
 }

@@ -79,7 +79,9 @@ impl Elf {
     pub fn symbols_starting_with(&self, kind: u32, start: &str) -> impl Iterator<Item = (String, Symbol)> {
         let table = self.sections.iter().find(|section| section.kind == kind);
         let names = table.and_then(|table| self.sections.get(table.link as usize));
-        let text = names.and_then(|it| Some((it.offset.0, self.contents.read(it.offset, it.size, MAX_NAMES_BYTES).ok()?)));
+        let text = names.and_then(|it| {
+            Some((it.offset.0, self.contents.read(it.offset, it.size, MAX_NAMES_BYTES).ok()?))
+        });
         text.into_iter().flat_map(move |(offset, text)| {
             self.symbols(kind).filter_map(move |symbol| {
                 let rest = text[(symbol.name.0 - offset) as usize..].strip_prefix(start.as_bytes())?;

@@ -16,9 +16,11 @@ const SIZE_IN_ENTRY: u64 = 12;
 impl Elf {
     /// From the end of one function in `.text` to the start of the next, where the starts are furthest apart.
     pub fn widest_gap_between_functions(&self) -> Option<Range<ElfAddress>> {
-        let (index, text) = (self.segments.iter().find(|it| it.kind == PT_GNU_EH_FRAME)?, self.section(".text")?);
+        let (index, text) =
+            (self.segments.iter().find(|it| it.kind == PT_GNU_EH_FRAME)?, self.section(".text")?);
         let bytes = self.contents.read(index.offset, index.file_size, MAX_INDEX_BYTES).ok()?;
-        let (entries, _) = bytes.get(HEADER_BYTES..).filter(|_| bytes.starts_with(&USUAL_HEADER))?.as_chunks::<8>();
+        let (entries, _) =
+            bytes.get(HEADER_BYTES..).filter(|_| bytes.starts_with(&USUAL_HEADER))?.as_chunks::<8>();
         let address = |entry: &[u8; 8], at: usize| {
             index.address.0.wrapping_add_signed(i32::from_le_bytes(entry.as_chunks().0[at]).into())
         };

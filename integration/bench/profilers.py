@@ -45,7 +45,12 @@ def parse_and_enter(parser: argparse.ArgumentParser) -> argparse.Namespace:
 
 
 def commands(
-    options: argparse.Namespace, hz: int, python: bool, names: bool = True, node: bool = False, others: bool = False
+    options: argparse.Namespace,
+    hz: int,
+    python: bool,
+    names: bool = True,
+    node: bool = False,
+    others: bool = False,
 ) -> dict[str, list[str]]:
     pipeline = {"receivers": ["profiling"], "processors": ["symbolize"] * names, "exporters": ["otlp_grpc"]}
     config = {
@@ -64,7 +69,11 @@ def commands(
             *(f"--set={s}" for s in options.set),
         ]
     }
-    switches = {"no_python": json.dumps(not python), "no_node": json.dumps(not node), "no_others": json.dumps(not others)}
+    switches = {
+        "no_python": json.dumps(not python),
+        "no_node": json.dumps(not node),
+        "no_others": json.dumps(not others),
+    }
     for name, command in options.peer:
         for key, value in {"hz": str(hz), "endpoint": ENDPOINT, **switches}.items():
             command = command.replace("{" + key + "}", value)
@@ -113,7 +122,9 @@ def samples_of(request: dict[str, Any]) -> Iterator[Sample]:
         return next((str(it["value"]["stringValue"]) for it in found), "")
 
     def name(location: dict[str, Any]) -> str:
-        functions = (tables["functionTable"][line.get("functionIndex", 0)] for line in location.get("lines", []))
+        functions = (
+            tables["functionTable"][line.get("functionIndex", 0)] for line in location.get("lines", [])
+        )
         return next((str(tables["stringTable"][it.get("nameStrindex", 0)]) for it in functions), "")
 
     types, names = (list(map(part, tables["locationTable"])) for part in [frame_type, name])

@@ -26,7 +26,9 @@ CPU_PROF = ["--cpu-prof", "--cpu-prof-name=theirs"]
 
 
 def beside_async_profiler() -> str:
-    return f"-agentpath:{services.async_profiler()}=start,event=cpu,interval=3ms,dot,ann,collapsed,file=theirs"
+    return (
+        f"-agentpath:{services.async_profiler()}=start,event=cpu,interval=3ms,dot,ann,collapsed,file=theirs"
+    )
 
 
 def javac(directory: Path) -> list[str]:
@@ -40,8 +42,19 @@ def javac(directory: Path) -> list[str]:
 
 def tsc(_: Path) -> list[str]:
     """It checks Express and all that Express imports."""
-    library, sources = (services.LIBRARIES / "node_modules" / it for it in ["typescript/lib", "express/index.js"])
-    flags = ["--noEmit", "--allowJs", "--checkJs", "--maxNodeModuleJsDepth", "20", "--target", "esnext", str(sources)]
+    library, sources = (
+        services.LIBRARIES / "node_modules" / it for it in ["typescript/lib", "express/index.js"]
+    )
+    flags = [
+        "--noEmit",
+        "--allowJs",
+        "--checkJs",
+        "--maxNodeModuleJsDepth",
+        "20",
+        "--target",
+        "esnext",
+        str(sources),
+    ]
     return ["sh", "-c", '"$@"; true', "sh", services.NODE, *CPU_PROF, str(library / "tsc.js"), *flags]
 
 
@@ -71,18 +84,27 @@ def innermost(sample: profilers.Sample) -> str | None:
     if any("Heap::CollectGarbage" in name or name == "node::ReallyExit" for name in sample.names):
         return None
     frames = zip(sample.frame_types, sample.names, strict=True)
-    is_function = {"jvm": lambda name: "." in name, "v8js": lambda name: name[0] != "(" or name == "(anonymous)"}
+    is_function = {
+        "jvm": lambda name: "." in name,
+        "v8js": lambda name: name[0] != "(" or name == "(anonymous)",
+    }
     return next((name for kind, name in frames if kind in is_function and is_function[kind](name)), None)
 
 
 def largest_difference(ours: Shares, theirs: Shares) -> str:
     hottest = [name for shares in [ours, theirs] for name, _ in shares.most_common(10)]
-    points, name = max((100 * abs(ours[it] / ours.total() - theirs[it] / theirs.total()), it) for it in hottest)
+    points, name = max(
+        (100 * abs(ours[it] / ours.total() - theirs[it] / theirs.total()), it) for it in hottest
+    )
     return f"{points:.1f}, in `{name}`"
 
 
 PROGRAMS: dict[str, tuple[str, Callable[[Path], list[str]], Callable[[str], Shares]]] = {
-    "Spring Boot": ("jvm", lambda _: [*SERVE, *services.spring_boot(beside_async_profiler())], of_async_profiler),
+    "Spring Boot": (
+        "jvm",
+        lambda _: [*SERVE, *services.spring_boot(beside_async_profiler())],
+        of_async_profiler,
+    ),
     "javac": ("jvm", javac, of_async_profiler),
     "Express": ("v8js", lambda _: [*SERVE, *services.express(*CPU_PROF)], of_cpu_prof),
     "tsc": ("v8js", tsc, of_cpu_prof),
@@ -94,7 +116,9 @@ def main() -> None:
     parser.add_argument("programs", nargs="*", default=list(PROGRAMS))
     options = parser.parse_args()
     enter_namespaces()
-    print("| Program | Samples | Complete | Named frames | Largest difference (points) |\n" + "|---" * 5 + "|")
+    print(
+        "| Program | Samples | Complete | Named frames | Largest difference (points) |\n" + "|---" * 5 + "|"
+    )
     for name in options.programs:
         kind, command, read_theirs = PROGRAMS[name]
         with tempfile.TemporaryDirectory() as directory:

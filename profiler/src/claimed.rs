@@ -46,7 +46,8 @@ pub(crate) fn step_claimed_frames(
     let mut lent = std::mem::take(walker);
     let outcome;
     (*walker, outcome) = memory.inspect(move |memory| {
-        let mut claimed = Claimed { snapshot: &snapshot, extents: &extents, memory, has_missed_memory: false };
+        let mut claimed =
+            Claimed { snapshot: &snapshot, extents: &extents, memory, has_missed_memory: false };
         let end = lent.go_on(&mut claimed);
         (lent, (end, claimed.has_missed_memory))
     })?;

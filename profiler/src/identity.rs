@@ -84,7 +84,10 @@ impl Identity {
     /// Processors must see that a service has no name, so the fallback stays beside the attributes.
     pub fn resource(&self) -> Resource {
         let mut attributes = self.stated();
-        self.runtime_problem.borrow().iter().for_each(|problem| attributes.set(keys::RUNTIME_PROBLEM, &**problem));
+        self.runtime_problem
+            .borrow()
+            .iter()
+            .for_each(|problem| attributes.set(keys::RUNTIME_PROBLEM, &**problem));
         let program =
             attributes.get(keys::EXECUTABLE_NAME).map(|name| format!(":{name}")).unwrap_or_default();
         let fallback_name = Some(format!("{}{program}", keys::UNKNOWN_SERVICE));

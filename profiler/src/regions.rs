@@ -200,15 +200,21 @@ impl Regions {
             };
             for claim in claims.ranges.iter().filter(|claim| region.overlaps(&claim.addresses)) {
                 add_until(claim.addresses.start, Some(claims.target(region, None)));
-                add_until(claim.addresses.end, (!region.is_anonymous()).then(|| claims.target(region, Some(claim))));
+                add_until(
+                    claim.addresses.end,
+                    (!region.is_anonymous()).then(|| claims.target(region, Some(claim))),
+                );
             }
             add_until(region.end, Some(claims.target(region, None)));
         }
         // A runtime maps its range bit by bit, and no walk should have to be handed over for that.
         for Claim { addresses, layout } in &claims.ranges {
-            let (target, mut reached) = (Target::Runtime { layout: *layout, is_generated: true }, addresses.start);
+            let (target, mut reached) =
+                (Target::Runtime { layout: *layout, is_generated: true }, addresses.start);
             let files = self.0.iter().filter(|region| region.overlaps(addresses) && !region.is_anonymous());
-            for (start, end) in files.map(|file| (file.start, file.end)).chain([(addresses.end, addresses.end)]) {
+            for (start, end) in
+                files.map(|file| (file.start, file.end)).chain([(addresses.end, addresses.end)])
+            {
                 extents.extend((reached < start).then(|| target.over(reached.0, start.0, 0)));
                 reached = end;
             }
@@ -276,17 +282,16 @@ mod tests {
         [code(10, 40, 1), code(50, 60, 2)].into_iter().for_each(|code| regions.underlay(code));
         regions.all_mut().iter_mut().for_each(|region| region.rules = Rules::FramePointers);
         let claim = |start, end| Claim { addresses: ProcessAddress(start)..ProcessAddress(end), layout: 3 };
-        let extents = regions.publish(Generation(1), Timestamp(0), &Claims { ranges: vec![claim(15, 20), claim(30, 55)], of_generated_code: None });
-        let shape = |it: &Extent| (it.start, it.end, it.kind == ExtentKind::Runtime as u32 && it.target as u8 == 3);
+        let extents = regions.publish(
+            Generation(1),
+            Timestamp(0),
+            &Claims { ranges: vec![claim(15, 20), claim(30, 55)], of_generated_code: None },
+        );
+        let shape =
+            |it: &Extent| (it.start, it.end, it.kind == ExtentKind::Runtime as u32 && it.target as u8 == 3);
         assert_eq!(
             extents.iter().map(shape).collect::<Vec<_>>(),
-            [
-                (10, 15, false),
-                (15, 20, true),
-                (20, 30, false),
-                (30, 55, true),
-                (55, 60, false)
-            ]
+            [(10, 15, false), (15, 20, true), (20, 30, false), (30, 55, true), (55, 60, false)]
         );
     }
 }

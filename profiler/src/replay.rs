@@ -97,7 +97,15 @@ impl Replay {
         };
         let layouts: Vec<_> = self.layouts.iter().map(numbered).collect();
         let cursor: Cursor = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&self.cursor));
-        walk(Start { cursor, anchor: bytemuck::cast(self.anchor), thread_pointer: self.thread_pointer, layouts: &layouts }, &mut &self.reads)
+        walk(
+            Start {
+                cursor,
+                anchor: bytemuck::cast(self.anchor),
+                thread_pointer: self.thread_pointer,
+                layouts: &layouts,
+            },
+            &mut &self.reads,
+        )
     }
 
     /// Walks that are alike in this test the same code: they have the same rules, and if a runtime has stepped
@@ -124,7 +132,8 @@ impl Replay {
 
     /// Changes the word with this number, of all that were read.
     pub fn corrupt(&mut self, number: usize, change: impl FnOnce(u64) -> u64) {
-        let mut words: Vec<_> = self.reads.stack.0.values_mut().chain(self.reads.memory.0.values_mut()).collect();
+        let mut words: Vec<_> =
+            self.reads.stack.0.values_mut().chain(self.reads.memory.0.values_mut()).collect();
         let count = words.len();
         *words[number % count] = change(*words[number % count]);
     }

@@ -88,7 +88,14 @@ impl Unwinder {
         let SnapshotHeader { cursor, anchor, thread_pointer, .. } = snapshot.header;
         let start = Start { cursor, anchor, thread_pointer, layouts: &layouts };
         let memory = inspect(rules.process, subject, rules.world);
-        let mut surroundings = HandedOver { snapshot, memory, has_missed_memory: false, stops_at_claims: false, is_at_claim: false, rules: &mut rules };
+        let mut surroundings = HandedOver {
+            snapshot,
+            memory,
+            has_missed_memory: false,
+            stops_at_claims: false,
+            is_at_claim: false,
+            rules: &mut rules,
+        };
         if handed_over.is_some() {
             sink.count(Counter::FinishedInUserSpace, 1);
             let end = surroundings.walk(&mut self.walker, start, &mut stack);
@@ -130,7 +137,11 @@ impl RuleFinder<'_, '_> {
                 && region.is_none_or(Region::is_anonymous)
             {
                 checked = claim.addresses.clone();
-                return self.process.runtimes.claims_published_in.is_none_or(|first| first > sample.generation);
+                return self
+                    .process
+                    .runtimes
+                    .claims_published_in
+                    .is_none_or(|first| first > sample.generation);
             }
             let Some(region) = region else { return true };
             checked = region.start..region.end;
@@ -200,7 +211,8 @@ impl HandedOver<'_, '_, '_> {
             let (process, before) = (&*self.rules.process, stack.frames.len());
             let extents = process.regions.claimed(process.runtimes.claims());
             let step = |memory| step_claimed_frames(walker, self.snapshot.clone(), extents, memory);
-            let (end, has_missed_memory) = self.memory.own_memory().and_then(step).unwrap_or((End::NoRule, true));
+            let (end, has_missed_memory) =
+                self.memory.own_memory().and_then(step).unwrap_or((End::NoRule, true));
             self.has_missed_memory |= has_missed_memory;
             walker.add_frames_to(stack);
             // BPF is to be given the regions that these frames are in.

@@ -39,7 +39,8 @@ fn a_walk_through_a_corrupt_runtime_ends_and_keeps_its_first_frame() {
     for (path, replay) in replays().filter(|(_, replay)| !replay.expected.raw_frames.is_empty()) {
         for _ in 0..20 {
             let mut corrupt = replay.clone();
-            corrupt.corrupt(random.usize(..), |word| [0, !0, word ^ 1 << random.u32(..64)][random.usize(..3)]);
+            corrupt
+                .corrupt(random.usize(..), |word| [0, !0, word ^ 1 << random.u32(..64)][random.usize(..3)]);
             let frames = corrupt.run().frames;
             assert!(frames.len() <= MAX_FRAMES && frames[0] == replay.expected.frames[0], "{path:?}");
         }
@@ -128,11 +129,19 @@ fn the_look_ahead_knows_the_length_of_every_instruction_in_this_program() {
     let mut seen = HashSet::new();
     for it in Decoder::new(64, &text, 0) {
         let registers = (0..it.op_count()).map(|operand| it.op_register(operand).full_register());
-        let moves_frame = it.is_stack_instruction() || registers.into_iter().any(|it| matches!(it, Register::RSP | Register::RBP));
-        let is_plain = it.flow_control() == FlowControl::Next && !it.is_privileged() && it.memory_base() != Register::RSP;
+        let moves_frame = it.is_stack_instruction()
+            || registers.into_iter().any(|it| matches!(it, Register::RSP | Register::RBP));
+        let is_plain = it.flow_control() == FlowControl::Next
+            && !it.is_privileged()
+            && it.memory_base() != Register::RSP;
         if is_plain && !moves_frame && seen.insert((it.code(), it.len())) {
             let bytes = &text[it.ip() as usize..][..it.len()];
-            assert_eq!(caller_of(&[bytes, &[RETURN]].concat()), (0x600, false), "{:?}: {bytes:x?}", it.code());
+            assert_eq!(
+                caller_of(&[bytes, &[RETURN]].concat()),
+                (0x600, false),
+                "{:?}: {bytes:x?}",
+                it.code()
+            );
         }
     }
     assert!(seen.len() > 500, "{}", seen.len());

@@ -146,10 +146,18 @@ impl CodeCache {
         table.value.clone().downcast().ok()
     }
 
-    pub fn insert_table<T: 'static>(&mut self, owner: &Owner, object: u64, check: u32, value: T, heap_bytes: usize) {
+    pub fn insert_table<T: 'static>(
+        &mut self,
+        owner: &Owner,
+        object: u64,
+        check: u32,
+        value: T,
+        heap_bytes: usize,
+    ) {
         self.uses += 1;
         let bytes = BYTES_PER_TABLE + heap_bytes;
-        let table = Table { value: Rc::new(value), bytes, last_use: self.uses, owner: Rc::downgrade(&owner.0) };
+        let table =
+            Table { value: Rc::new(value), bytes, last_use: self.uses, owner: Rc::downgrade(&owner.0) };
         self.bytes += bytes;
         self.bytes -= self.tables.insert(owner.key(object, check), table).map_or(0, |old| old.bytes);
     }

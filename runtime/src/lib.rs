@@ -8,6 +8,7 @@ mod inspected;
 pub mod jit;
 mod objects;
 pub mod process_context;
+mod recent;
 mod scopes;
 mod seam;
 mod tls;

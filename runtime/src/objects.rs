@@ -93,7 +93,8 @@ impl Reader {
         let found = walked.process.own_memory().and_then(|memory| {
             memory.inspect(move |memory| {
                 let memory = Budgeted { memory, left: Cell::new(BUDGET_BYTES) };
-                let within_budget = |key| Some(read(&memory, &key)).filter(|_| memory.left.get() > 0).map(|it| (key, it));
+                let within_budget =
+                    |key| Some(read(&memory, &key)).filter(|_| memory.left.get() > 0).map(|it| (key, it));
                 keys.into_iter().map_while(within_budget).collect::<Vec<_>>()
             })
         });
@@ -130,7 +131,18 @@ impl Memory for Noise {
             let mut random = fastrand::Rng::with_seed(mix(self.seed, at));
             let (pointer, small) = (random.u64(1 << 13..1 << 17) * 8, random.u64(..64));
             let kind = u64::from(self.likely[random.usize(..self.likely.len())]) << 32;
-            [pointer, pointer + 1, pointer + 1, small, small << 32, kind, kind, kind + pointer + 1, !0, random.u64(..)][random.usize(..10)]
+            [
+                pointer,
+                pointer + 1,
+                pointer + 1,
+                small,
+                small << 32,
+                kind,
+                kind,
+                kind + pointer + 1,
+                !0,
+                random.u64(..),
+            ][random.usize(..10)]
         };
         let words = (address / 8..).take(into.len() / 8 + 2).flat_map(|at| word(at).to_le_bytes());
         into.iter_mut().zip(words.skip(address as usize % 8)).for_each(|(to, from)| *to = from);

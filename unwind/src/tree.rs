@@ -21,7 +21,10 @@ pub enum Target {
     Unreadable,
     NoMemory,
     /// The runtime whose layout has this position steps its frames.
-    Runtime { layout: u8, is_generated: bool },
+    Runtime {
+        layout: u8,
+        is_generated: bool,
+    },
 }
 
 impl Target {
@@ -34,7 +37,9 @@ impl Target {
             Self::FramePointers => (ExtentKind::FramePointers, 0),
             Self::Unreadable => (ExtentKind::Unreadable, 0),
             Self::NoMemory => (ExtentKind::NoMemory, 0),
-            Self::Runtime { layout, is_generated } => (ExtentKind::Runtime, u32::from(is_generated) << 8 | u32::from(layout)),
+            Self::Runtime { layout, is_generated } => {
+                (ExtentKind::Runtime, u32::from(is_generated) << 8 | u32::from(layout))
+            }
         };
         Extent { start, end, bias, target, kind: kind as u32 }
     }

@@ -51,7 +51,10 @@ impl Table {
                     .push(Profiles { dictionary: batch.dictionary.clone(), resources: vec![owner.clone()] });
             }
         }
-        let problems = runtime_problems(batches, &Selection::all(CPU)).iter().map(|it| as_text(it).to_string()).collect();
+        let problems = runtime_problems(batches, &Selection::all(CPU))
+            .iter()
+            .map(|it| as_text(it).to_string())
+            .collect();
         let mut table = Self { elapsed, problems, ..Self::default() };
         for (process, ((pid, name), batches)) in by_process.into_iter().enumerate() {
             let tally = Tally::of(&batches, &Selection::all(CPU));
@@ -81,7 +84,8 @@ impl Table {
         let amounts = || self.processes.iter().map(|(_, tally)| tally.amounts[0]);
         let (busy, samples): (i64, i64) =
             (amounts().map(|it| it.value).sum(), amounts().map(|it| it.samples).sum());
-        let named = self.naming.percent().map(|named| format!("; {named:.1}% of frames named")).unwrap_or_default();
+        let named =
+            self.naming.percent().map(|named| format!("; {named:.1}% of frames named")).unwrap_or_default();
         format!(
             "{samples} samples in {:.1} s: {:.1}% CPU, where 100% is one core{named}",
             self.elapsed.as_secs_f64(),

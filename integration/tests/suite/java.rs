@@ -2,7 +2,7 @@
 
 use profcol_integration::{Case, Kernel, Recording, Suite, skip, tests, tools};
 
-use crate::small_functions::{assert_chain, assert_no_stale_copy, assert_calls, seconds};
+use crate::small_functions::{assert_calls, assert_chain, assert_no_stale_copy, seconds};
 
 const VERSIONS: [u32; 5] = [8, 11, 17, 21, 25];
 /// `scripts/test` installs the others only with `--all`.
@@ -21,7 +21,8 @@ pub fn add(suite: &mut Suite) {
             ("redefined_classes", redefined_classes),
             ("virtual_threads", virtual_threads),
         ];
-        for (name, test) in tests.into_iter().filter(|(name, _)| version >= 21 || *name != "virtual_threads") {
+        for (name, test) in tests.into_iter().filter(|(name, _)| version >= 21 || *name != "virtual_threads")
+        {
             suite.here(&format!("java::{name}::{version}"), move |case| test(case, version));
             suite.only_with_all(version != NEWEST);
         }
@@ -43,7 +44,15 @@ fn prepare(case: &Case, version: u32) -> String {
         printf 'Premain-Class: Churn\nCan-Redefine-Classes: true\n' >manifest; "$home/bin/jar" cfm agent.jar manifest"#,
         home.display()
     ));
-    for part in ["jvm.cfg", "modules", "libjava.so", "libjimage.so", "libnio.so", "server/libjvm.so", "server/classes.jsa"] {
+    for part in [
+        "jvm.cfg",
+        "modules",
+        "libjava.so",
+        "libjimage.so",
+        "libnio.so",
+        "server/libjvm.so",
+        "server/classes.jsa",
+    ] {
         case.take_along(home.join("lib").join(part));
     }
     format!("{} -XX:-UsePerfData", case.take_along(home.join("bin/java")))
@@ -62,7 +71,11 @@ fn small_methods(case: &Case, version: u32) {
 fn each_tier(case: &Case, version: u32) {
     let java = prepare(case, version);
     // In the last, compiled and interpreted methods call each other through adapters.
-    for (flags, deepest) in [("-Xint", "leaf"), ("-XX:TieredStopAtLevel=1", "leaf"), ("-XX:CompileCommand=exclude,Chain::middle", "middle")] {
+    for (flags, deepest) in [
+        ("-Xint", "leaf"),
+        ("-XX:TieredStopAtLevel=1", "leaf"),
+        ("-XX:CompileCommand=exclude,Chain::middle", "middle"),
+    ] {
         let recording = record_chain(case, &java, &format!("{flags} {NO_INLINING}"), "plain");
         assert_calls(&assert_chain(&recording, &["JavaMain", "main"], PLACES), deepest, 18);
     }
@@ -82,7 +95,10 @@ fn unloaded_classes(case: &Case, version: u32) {
     let java = prepare(case, version);
     let collectors = [("G1", 8), ("Parallel", 8), ("Z", 17), ("Shenandoah", 17)];
     for (collector, _) in collectors.into_iter().filter(|(_, since)| version >= *since) {
-        case.record("", &format!("{java} -Xmx128m -XX:+Use{collector}GC -XX:ReservedCodeCacheSize=5m Churn 3"));
+        case.record(
+            "",
+            &format!("{java} -Xmx128m -XX:+Use{collector}GC -XX:ReservedCodeCacheSize=5m Churn 3"),
+        );
         let recording = case.recording("out.otlp").without_start_and_exit();
         recording.assert_share(0.995, |sample| sample.is_complete());
         assert_no_stale_copy(&recording, |frame| &frame.name);
@@ -120,7 +136,8 @@ fn a_vm_that_is_already_running(case: &Case) {
 fn code_without_unwind_data_costs_only_its_own_callers(case: &Case) {
     let recording = record_chain(case, &prepare(case, NEWEST), "", "undescribed");
     recording.only(|sample| sample.has("Java_Chain_inUndescribedCode")).assert_share(1.0, |sample| {
-        let inner = "Chain.main;Chain.inUndescribedCode;[frames without unwind data];Java_Chain_inUndescribedCode;";
+        let inner =
+            "Chain.main;Chain.inUndescribedCode;[frames without unwind data];Java_Chain_inUndescribedCode;";
         sample.is_complete() && sample.chain().contains(inner)
     });
 }

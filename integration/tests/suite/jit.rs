@@ -86,10 +86,18 @@ fn a_runtime_that_cannot_be_read_is_named_with_its_cure(case: &Case) {
         profcol top --duration 500ms >top; await grep -q 'frames cannot all be read' profcol.log; stop profcol",
     );
     for file in ["explain", "record", "top", "profcol.log"] {
-        assert!(case.read(file).contains("Erlang; its code has no names: start erl with +JPperf true"), "{}", case.read(file));
+        assert!(
+            case.read(file).contains("Erlang; its code has no names: start erl with +JPperf true"),
+            "{}",
+            case.read(file)
+        );
     }
     for file in ["record", "top"] {
-        assert!(case.read(file).contains("frames named") && !case.read(file).contains("100.0% of"), "{}", case.read(file));
+        assert!(
+            case.read(file).contains("frames named") && !case.read(file).contains("100.0% of"),
+            "{}",
+            case.read(file)
+        );
     }
     assert!(case.recording("out.otlp").samples[0].resource["profcol.runtime.problem"].contains("+JPperf"));
 }

@@ -2,7 +2,7 @@
 
 use profcol_integration::{Case, Kernel, Recording, Suite, skip, tests, tools};
 
-use crate::small_functions::{assert_chain, assert_no_stale_copy, assert_calls, seconds};
+use crate::small_functions::{assert_calls, assert_chain, assert_no_stale_copy, seconds};
 
 /// conda-forge's and Debian's have V8 in a shared library, and Debian's is stripped.
 const BUILDS: [&str; 7] = ["18", "20", "22", "24", "26", "debian", "system"];
@@ -56,7 +56,9 @@ fn without_inlining(build: &str) -> &'static str {
 }
 
 fn record(case: &Case, setup: &str, arguments: &str) -> Recording {
-    case.in_lockstep(&format!("{setup}\n$LEAD profcol record --frequency $HZ -o out.otlp -- $FOLLOW $NODE {arguments}"));
+    case.in_lockstep(&format!(
+        "{setup}\n$LEAD profcol record --frequency $HZ -o out.otlp -- $FOLLOW $NODE {arguments}"
+    ));
     case.recording("out.otlp")
 }
 
@@ -74,7 +76,11 @@ fn each_tier(case: &Case, build: &str) {
     let baseline = if matches!(build, "24" | "26") { "--no-opt --no-maglev" } else { "--no-opt" };
     let maglev = (build == NEWEST).then_some("--no-turbofan --no-maglev-inlining");
     for flags in ["--jitless", baseline].into_iter().chain(maglev) {
-        assert_calls(&assert_chain(&record_chain(case, &setup, flags, "plain"), &["node::Start"], PLACES), "leaf", 13);
+        assert_calls(
+            &assert_chain(&record_chain(case, &setup, flags, "plain"), &["node::Start"], PLACES),
+            "leaf",
+            13,
+        );
     }
 }
 

@@ -33,14 +33,17 @@ pub fn assert_chain(recording: &Recording, callers: &[&str], places: [(&str, [i6
     let recording = of_chain(recording);
     recording.assert_share(0.995, |sample| {
         let mut frames = sample.frames.iter();
-        sample.is_complete() && callers.iter().chain(&CHAIN[..1]).all(|name| frames.any(|it| method(it).contains(name)))
+        sample.is_complete()
+            && callers.iter().chain(&CHAIN[..1]).all(|name| frames.any(|it| method(it).contains(name)))
     });
     let complete = recording.only(Sample::is_complete);
     complete.assert_share(0.999, |sample| CHAIN.starts_with(&part_of_chain(sample)));
     complete.assert_share(0.999, |sample| {
         sample.frames.iter().all(|frame| {
             let place = CHAIN.iter().position(|name| *name == method(frame)).map(|at| places[at]);
-            place.is_none_or(|(file, [first, last])| frame.file.ends_with(file) && (first..=last).contains(&frame.line))
+            place.is_none_or(|(file, [first, last])| {
+                frame.file.ends_with(file) && (first..=last).contains(&frame.line)
+            })
         })
     });
     complete
@@ -50,7 +53,8 @@ pub fn assert_chain(recording: &Recording, callers: &[&str], places: [(&str, [i6
 #[track_caller]
 pub fn assert_calls(recording: &Recording, deepest: &str, line: i64) {
     assert!(recording.weight(|sample| part_of_chain(sample).contains(&deepest)) > recording.total() / 50);
-    let is_on_line = |sample: &Sample| sample.frames.iter().any(|it| method(it) == "outer" && it.line == line);
+    let is_on_line =
+        |sample: &Sample| sample.frames.iter().any(|it| method(it) == "outer" && it.line == line);
     recording.only(|sample| part_of_chain(sample).len() > 2).assert_share(0.999, is_on_line);
 }
 
@@ -66,7 +70,9 @@ pub fn assert_no_stale_copy(recording: &Recording, text: fn(&Frame) -> &str) {
     };
     let in_copies = recording.only(|sample| numbers(sample).is_some());
     in_copies.assert_share(0.99, |sample| numbers(sample).is_some_and(|(_, copy)| copy.is_some()));
-    in_copies.assert_share(1.0, |sample| numbers(sample).is_some_and(|(via, copy)| copy.is_none_or(|it| Some(it % 3) == via)));
+    in_copies.assert_share(1.0, |sample| {
+        numbers(sample).is_some_and(|(via, copy)| copy.is_none_or(|it| Some(it % 3) == via))
+    });
     let copies: std::collections::BTreeSet<_> = in_copies.samples.iter().filter_map(numbers).collect();
     assert!(copies.len() >= 12, "{copies:?}");
 }

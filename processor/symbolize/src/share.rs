@@ -30,7 +30,9 @@ impl NamedShare {
             return;
         }
         self.checked = Some(Instant::now());
-        let is_news = |percent: &f64| self.logged_percent.is_none_or(|logged| (percent - logged).abs() >= LEAST_CHANGE_PERCENT);
+        let is_news = |percent: &f64| {
+            self.logged_percent.is_none_or(|logged| (percent - logged).abs() >= LEAST_CHANGE_PERCENT)
+        };
         if let Some(percent) = named_percent(profiles).filter(is_news) {
             self.logged_percent = Some(percent);
             tracing::info!("{percent:.1}% of the frames in the latest batch have names");

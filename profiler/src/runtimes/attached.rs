@@ -108,7 +108,8 @@ impl Attached {
 
     /// A sample has reached code that BPF does not know, which may be that of a runtime that was not ready.
     pub fn note_miss(&mut self) {
-        if (self.has_unready_runtimes || self.has_unsettled()) && self.looks_for_misses < MAX_LOOKS_FOR_MISSES {
+        if (self.has_unready_runtimes || self.has_unsettled()) && self.looks_for_misses < MAX_LOOKS_FOR_MISSES
+        {
             self.looks_for_misses += 1;
             // The look doubles the wait.
             (self.next_look, self.wait) = (Timestamp::default(), self.wait / 2);

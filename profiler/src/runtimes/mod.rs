@@ -13,7 +13,10 @@ use profcol_abi::{End, Gap, Layout};
 use profcol_ebpf::{Sections, UserStack};
 use profcol_executable::Store;
 use profcol_model::keys;
-use profcol_runtime::{Caches, Findings, Frame, Function, Inspected, Instance, Loaded, Options, RUNTIMES, Resolved, Status, Walked};
+use profcol_runtime::{
+    Caches, Findings, Frame, Function, Inspected, Instance, Loaded, Options, RUNTIMES, Resolved, Status,
+    Walked,
+};
 use profcol_sys::Timestamp;
 
 pub(crate) use self::attached::Attached;
@@ -72,7 +75,14 @@ impl Runtimes {
     pub fn new(settings: Rc<Settings>, open_files: usize) -> Self {
         let caches = Caches::new(settings.budget.processes, open_files);
         let unwalked = Function::new(keys::FRAME_NATIVE, "[frames without unwind data]", "".into(), 0);
-        Self { settings, catalog: Catalog::default(), caches, unwalked, logged_problems: HashSet::default(), settling_until: Timestamp::default() }
+        Self {
+            settings,
+            catalog: Catalog::default(),
+            caches,
+            unwalked,
+            logged_problems: HashSet::default(),
+            settling_until: Timestamp::default(),
+        }
     }
 
     pub fn layouts_in_every_process(&self) -> Vec<Layout> {
@@ -203,16 +213,16 @@ impl Runtimes {
         world: &World<'_>,
     ) -> Resolved {
         let mut resolved = Resolved::default();
-        if (process.runtimes.entries.is_empty() && !process.runs_generated_code && stack.raw_frames.is_empty())
+        if (process.runtimes.entries.is_empty()
+            && !process.runs_generated_code
+            && stack.raw_frames.is_empty())
             || process.incarnation.is_none()
         {
             return resolved;
         }
         let (inspected, regions, claims) =
             (inspect(process, subject, world), &process.regions, process.runtimes.claims().clone());
-        let is_unclaimed = |address| {
-            regions.is_generated(address) && claims.at(address).is_none()
-        };
+        let is_unclaimed = |address| regions.is_generated(address) && claims.at(address).is_none();
         let walked = Walked {
             process: &inspected,
             time: subject.time,
@@ -265,13 +275,21 @@ impl Runtimes {
             let mut named = resolved.frames.iter().filter(|it| it.replaces).map(|it| it.native).peekable();
             for (native, address) in stack.frames.iter().enumerate() {
                 let is_named = std::iter::from_fn(|| named.next_if_eq(&native)).count() > 0;
-                resolved.unnamed += usize::from(!is_named && regions.find(*address).is_some_and(|region| region.is_anonymous()));
+                resolved.unnamed += usize::from(
+                    !is_named && regions.find(*address).is_some_and(|region| region.is_anonymous()),
+                );
             }
         }
         resolved
     }
 
-    fn statuses(&mut self, process: &mut Process, has_generated_code: bool, subject: &Subject, world: &World<'_>) -> Vec<Status> {
+    fn statuses(
+        &mut self,
+        process: &mut Process,
+        has_generated_code: bool,
+        subject: &Subject,
+        world: &World<'_>,
+    ) -> Vec<Status> {
         let (inspected, regions) = (inspect(process, subject, world), &process.regions);
         let walked = Walked {
             process: &inspected,
@@ -287,7 +305,12 @@ impl Runtimes {
     }
 
     /// Sentences for `profcol explain`: about frames, and about spans.
-    pub fn describe(&mut self, process: &mut Process, subject: &Subject, world: &World<'_>) -> (Vec<String>, Vec<&'static str>) {
+    pub fn describe(
+        &mut self,
+        process: &mut Process,
+        subject: &Subject,
+        world: &World<'_>,
+    ) -> (Vec<String>, Vec<&'static str>) {
         let has_generated_code = process.regions.all().iter().any(|region| region.is_anonymous());
         let (mut of_frames, mut of_spans) = (Vec::new(), Vec::new());
         for status in self.statuses(process, has_generated_code, subject, world) {

@@ -12,7 +12,13 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const MAX_LOGGED: usize = 256;
 
 impl Runtimes {
-    pub fn note_problems(&mut self, process: &mut Process, identity: &Identity, subject: &Subject, world: &World<'_>) {
+    pub fn note_problems(
+        &mut self,
+        process: &mut Process,
+        identity: &Identity,
+        subject: &Subject,
+        world: &World<'_>,
+    ) {
         let (attached, has_generated_code) = (&mut process.runtimes, process.runs_generated_code);
         let state = (attached.entries.len(), has_generated_code);
         let is_due = subject.time >= attached.problems_noted.0 + INTERVAL;
@@ -21,7 +27,8 @@ impl Runtimes {
         }
         attached.problems_noted = (subject.time, state);
         let statuses = self.statuses(process, has_generated_code, subject, world).into_iter();
-        let mut problems: Vec<_> = statuses.filter(|it| it.is_problem).filter_map(|it| it.of_frames).collect();
+        let mut problems: Vec<_> =
+            statuses.filter(|it| it.is_problem).filter_map(|it| it.of_frames).collect();
         problems.dedup();
         let problem = (!problems.is_empty()).then(|| problems.join(". "));
         let has_lasted = identity.runtime_problem.replace(problem.clone()) == problem && is_due;

@@ -56,7 +56,11 @@ impl Decoder<'_> {
         }
         let mut numbers = self.vm.numbers(self.bytes.get(offset as usize..).filter(|_| depth < MAX_DEPTH)?);
         let (caller, function, after_index) = (numbers.unsigned()?, numbers.unsigned()?, numbers.unsigned()?);
-        let scope = Scope { caller: self.scope_at(caller, depth + 1)?, function, position: after_index.saturating_sub(1) };
+        let scope = Scope {
+            caller: self.scope_at(caller, depth + 1)?,
+            function,
+            position: after_index.saturating_sub(1),
+        };
         let number = *self.by_value.entry(scope).or_insert_with(|| self.scopes.add_scope(scope));
         self.by_offset.insert(offset, number);
         Some(number)
@@ -72,8 +76,13 @@ fn read_scopes(vm: &Vm, memory: &dyn Memory, nmethod: &Object, address: ProcessA
     places.retain(|[offset, scope, ..]| *offset as i32 >= 0 && *scope != 0);
     let len = u64::from(places.iter().map(|[_, scope, ..]| *scope).max()?) + MAX_SCOPE_HEAD_BYTES;
     let bytes = &read_array(memory, part(vm.nmethod.scopes)?, len, MAX_SCOPE_BYTES)?;
-    let mut decoder =
-        Decoder { vm, bytes, scopes: Scopes::default(), by_offset: HashMap::default(), by_value: HashMap::default() };
+    let mut decoder = Decoder {
+        vm,
+        bytes,
+        scopes: Scopes::default(),
+        by_offset: HashMap::default(),
+        by_value: HashMap::default(),
+    };
     // A place describes the instructions that end at it.
     let mut start = code;
     for [end, scope, ..] in places {
@@ -86,9 +95,15 @@ fn read_scopes(vm: &Vm, memory: &dyn Memory, nmethod: &Object, address: ProcessA
     Some(decoder.scopes)
 }
 
-pub(super) fn read(vm: &Vm, memory: &dyn Memory, address: ProcessAddress, compile_id: u32) -> Option<Compiled> {
+pub(super) fn read(
+    vm: &Vm,
+    memory: &dyn Memory,
+    address: ProcessAddress,
+    compile_id: u32,
+) -> Option<Compiled> {
     let nmethod = Object::read(memory, address, vm.layout.offsets.nmethod_bytes)?;
-    let mut compiled = Compiled { scopes: Scopes::default(), methods: vec![nmethod.pointer(vm.nmethod.method)?] };
+    let mut compiled =
+        Compiled { scopes: Scopes::default(), methods: vec![nmethod.pointer(vm.nmethod.method)?] };
     // The wrapper of a native method has no scopes.
     if let Some(scopes) = read_scopes(vm, memory, &nmethod, address) {
         let count = scopes.scopes.iter().map(|scope| scope.function).max()?;

@@ -20,13 +20,15 @@ GLOBAL int hotspot_add_method(u32 slot, u64 method, u64 saved_bytecode, u64 live
         return 0;
     u64 pool = IN_OBJECT(u64, offsets->const_method_pool);
     // After a class is unloaded, the next one can get all of its addresses. Its name has a random hash.
-    // A class from the shared archive is never unloaded, and its name may be in a page that is not mapped yet.
+    // A class from the shared archive is never unloaded, and its name may be in a page that is not mapped
+    // yet.
     if (pool != state->last_pool) {
         u64 name = user_word(user_word(pool + offsets->pool_holder) + offsets->klass_name);
         u16 hash;
         bool is_read = !read_user(&hash, sizeof(hash), name + offsets->symbol_hash);
         state->last_pool = pool;
-        state->last_class_hash = mix(is_read ? mix(mix(0, name), hash) : 0, user_word(pool + offsets->pool_length));
+        state->last_class_hash =
+            mix(is_read ? mix(mix(0, name), hash) : 0, user_word(pool + offsets->pool_length));
     }
     u64 code_size = IN_OBJECT(u16, offsets->const_method_code_size);
     u32 check = mix(mix(state->last_class_hash, constant),
@@ -42,7 +44,8 @@ GLOBAL int hotspot_add_method(u32 slot, u64 method, u64 saved_bytecode, u64 live
 INLINE int hotspot_step_frameless_method(u32 slot, struct walk *walk) {
     const struct lookahead *ahead = LOOKAHEAD(walk);
     const u64 *registers = walk->cursor.registers;
-    int verdict = look_ahead(slot, HOTSPOT(walk)->interpreter_start, HOTSPOT(walk)->interpreter_end);
+    int verdict = look_ahead(slot, HOTSPOT(walk)->interpreter_start, HOTSPOT(walk)->interpreter_end,
+                             INSTRUCTIONS_AHEAD);
     u8 through = verdict == AHEAD_JUMPS_INDIRECTLY ? jump_register(ahead) : NO_REGISTER;
     u64 pc = ahead->top;
     u64 sp = ahead->loaded_sp;
@@ -70,11 +73,13 @@ INLINE int hotspot_step_interpreter(u32 slot, struct walk *walk) {
     u64 bytecode_slot = HOTSPOT(walk)->offsets.bytecode_pointer;
     if (!has_frame_pointer(walk) || !read_frame(walk, bp - bytecode_slot, bytecode_slot + 16))
         return END_NO_FRAME_POINTER;
-    u64 method = built < METHOD_SLOT ? registers[METHOD_REGISTER] : IN_OBJECT(u64, bytecode_slot - METHOD_SLOT);
+    u64 method =
+        built < METHOD_SLOT ? registers[METHOD_REGISTER] : IN_OBJECT(u64, bytecode_slot - METHOD_SLOT);
     u64 sp = built ? IN_OBJECT(u64, bytecode_slot - SENDER_SP_SLOT) : registers[BYTECODE_REGISTER];
     u64 caller_bp = IN_OBJECT(u64, bytecode_slot);
     u64 pc = IN_OBJECT(u64, bytecode_slot + 8);
-    if (!hotspot_add_method(slot, method, IN_OBJECT(u64, 0), is_interrupted ? registers[BYTECODE_REGISTER] : 0))
+    if (!hotspot_add_method(slot, method, IN_OBJECT(u64, 0),
+                            is_interrupted ? registers[BYTECODE_REGISTER] : 0))
         return END_BAD_FRAME;
     return hotspot_enter(walk, pc, sp, caller_bp) ? STEPPED : END_BAD_FRAME;
 }

@@ -42,7 +42,10 @@ fn symbol(vm: &Vm, memory: &dyn Memory, address: ProcessAddress) -> Option<(Stri
     if usize::from(end) > symbol.0.len() {
         symbol = read(end)?;
     }
-    Some((decode_name(&symbol.0[vm.symbol_body.into()..end.into()]), symbol.field(vm.layout.offsets.symbol_hash)?))
+    Some((
+        decode_name(&symbol.0[vm.symbol_body.into()..end.into()]),
+        symbol.field(vm.layout.offsets.symbol_hash)?,
+    ))
 }
 
 /// Hidden classes have an address in their names, and lambdas a serial number. Both differ in each run.
@@ -75,7 +78,8 @@ fn read_lines(vm: &Vm, memory: &dyn Memory, table: ProcessAddress, code_size: u1
     let to_end_of_page = 4096 - table.0 % 4096;
     // An entry takes at most 7 bytes, and has an instruction of its own.
     let lengths = [to_end_of_page.min(USUAL_BYTES.into()), to_end_of_page, 7 * u64::from(code_size) + 1];
-    let mut tables = lengths.into_iter().filter_map(|len| read_array(memory, table, len, MAX_LINE_TABLE_BYTES));
+    let mut tables =
+        lengths.into_iter().filter_map(|len| read_array(memory, table, len, MAX_LINE_TABLE_BYTES));
     tables.find_map(|bytes| decode_lines(vm, &bytes))
 }
 
@@ -101,7 +105,9 @@ pub(super) fn read(vm: &Vm, memory: &dyn Memory, method: ProcessAddress) -> Opti
     let table = constant_at + (u64::from(offsets.const_method_bytes) + u64::from(code_size));
     let has_lines = constant.field::<u8>(vm.const_method_flags)? & HAS_LINES != 0;
     let version = pool.field(offsets.pool_length)?;
-    let check = |class| mix(mix(mix(class, version), constant_at.0), u64::from(code_size) << 16 | u64::from(name)) as u32;
+    let check = |class| {
+        mix(mix(mix(class, version), constant_at.0), u64::from(code_size) << 16 | u64::from(name)) as u32
+    };
     Some(Method {
         checks: [mix(mix(0, class_name_at.0), class_hash.into()), 0].map(check),
         name: format!("{}.{}", stable_class_name(&class_name), in_pool(name)?),
@@ -116,7 +122,9 @@ mod tests {
 
     #[test]
     fn generated_classes_have_the_same_name_in_every_run_and_version() {
-        for internal in ["a/B$$Lambda$17", "a/B$$Lambda$3+0x00007f1c2c000a08", "a/B$$Lambda+0x000000000e040210"] {
+        for internal in
+            ["a/B$$Lambda$17", "a/B$$Lambda$3+0x00007f1c2c000a08", "a/B$$Lambda+0x000000000e040210"]
+        {
             assert_eq!(stable_class_name(internal), "a.B$$Lambda");
         }
         assert_eq!(stable_class_name("a/B$1"), "a.B$1");

@@ -22,7 +22,9 @@ use self::names::Namer;
 use self::tables::{Exports, Tables};
 use self::vm::{Fault, Vm};
 use crate::jit::{Compiler, Names};
-use crate::{Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked};
+use crate::{
+    Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked,
+};
 
 pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::NONE };
 
@@ -103,7 +105,13 @@ impl Instance for HotSpot {
         }
     }
 
-    fn resolve(&mut self, walked: &Walked<'_>, findings: Findings<'_>, caches: &mut Caches, into: &mut Resolved) {
+    fn resolve(
+        &mut self,
+        walked: &Walked<'_>,
+        findings: Findings<'_>,
+        caches: &mut Caches,
+        into: &mut Resolved,
+    ) {
         match &mut self.namer {
             Ok(namer) => namer.name(walked, findings.raw_frames, &mut caches.code, into),
             Err(_) => self.from_perf_map.resolve(walked, findings, caches, into),
@@ -112,10 +120,14 @@ impl Instance for HotSpot {
 
     fn status(&mut self, walked: &Walked<'_>, caches: &mut Caches) -> Status {
         match &self.namer {
-            Ok(namer) => Status::of_frames(format!("HotSpot {}, whose frames are read in BPF", namer.vm.version)),
-            Err(Fault::Lacks(what)) => {
-                self.from_perf_map.status_because(&format!("this build is not known, as it lacks {what}"), walked, caches)
+            Ok(namer) => {
+                Status::of_frames(format!("HotSpot {}, whose frames are read in BPF", namer.vm.version))
             }
+            Err(Fault::Lacks(what)) => self.from_perf_map.status_because(
+                &format!("this build is not known, as it lacks {what}"),
+                walked,
+                caches,
+            ),
             Err(Fault::Starting) => Status::of_frames("HotSpot, which has not started yet".to_owned()),
             Err(Fault::Unreadable) => Status::problem(
                 "HotSpot, whose memory cannot be read; `profcol doctor` checks the capabilities".to_owned(),
@@ -134,11 +146,23 @@ mod tests {
     #[test]
     fn no_vm_makes_a_reader_panic_or_go_on_for_ever() {
         let part = |offset| Part { offset: Some(offset), ..Part::default() };
-        let offsets = HotspotOffsets { nmethod_bytes: 64, const_method_bytes: 48, const_method_code_size: 8, ..Default::default() };
+        let offsets = HotspotOffsets {
+            nmethod_bytes: 64,
+            const_method_bytes: 48,
+            const_method_code_size: 8,
+            ..Default::default()
+        };
         let vm = &Vm {
             version: 25,
             layout: HotspotLayout { offsets, ..Default::default() },
-            nmethod: NmethodParts { method: 0, code: part(8), metadata: part(16), places: part(24), places_end: part(32), scopes: part(40) },
+            nmethod: NmethodParts {
+                method: 0,
+                code: part(8),
+                metadata: part(16),
+                places: part(24),
+                places_end: part(32),
+                scopes: part(40),
+            },
             const_method_flags: 16,
             pool_bytes: 64,
             source_file: SourceFile::InPool(8),
@@ -149,7 +173,8 @@ mod tests {
         let (mut with_lines, mut with_scopes, object) = (0, 0, ProcessAddress(0x2_0000));
         for seed in 0..3000 {
             let memory = &Noise::new(seed, &[0, 1, 300]);
-            with_lines += usize::from(method::read(vm, memory, object).is_some_and(|it| !it.lines.is_empty()));
+            with_lines +=
+                usize::from(method::read(vm, memory, object).is_some_and(|it| !it.lines.is_empty()));
             let id = crate::objects::read_value(memory, object).unwrap_or(0);
             with_scopes += usize::from(compiled::read(vm, memory, object, id).is_some());
         }

@@ -15,6 +15,7 @@ use super::stubs::{self, Stubs};
 use super::vm::Vm;
 use crate::cache::{CodeCache, Owner};
 use crate::objects::Reader;
+use crate::recent::RecentCalls;
 use crate::scopes::{Scopes, find_line, pack_lines};
 use crate::{Frame, Function, Resolved, Walked};
 
@@ -40,7 +41,11 @@ enum Wanted {
     Blob(Key),
     Method(Key),
     /// Its address is good for as long as the `nmethod` that lists it is there.
-    Listed { method: u64, nmethod: Key, position: usize },
+    Listed {
+        method: u64,
+        nmethod: Key,
+        position: usize,
+    },
 }
 
 enum Found {
@@ -54,7 +59,9 @@ fn read(vm: &Vm, memory: &dyn Memory, wanted: Wanted) -> Option<Found> {
     match wanted {
         Wanted::Nmethod((at, id)) => compiled::read(vm, memory, ProcessAddress(at), id).map(Found::Nmethod),
         Wanted::Blob((at, check)) => stubs::read(vm, memory, ProcessAddress(at), check).map(Found::Blob),
-        Wanted::Method((at, check)) => method_at(at).filter(|it| it.checks.contains(&check)).map(Found::Method),
+        Wanted::Method((at, check)) => {
+            method_at(at).filter(|it| it.checks.contains(&check)).map(Found::Method)
+        }
         Wanted::Listed { method, nmethod: (at, id), .. } => method_at(method)
             .filter(|_| compiled::is_in_place(vm, memory, ProcessAddress(at), id))
             .map(Found::Method),
@@ -65,6 +72,7 @@ pub(super) struct Namer {
     pub vm: Vm,
     owner: Owner,
     reader: Reader,
+    recent: RecentCalls,
     unknown: Rc<Function>,
     interpreter: Rc<Function>,
     unmounted: Rc<Function>,
@@ -74,21 +82,44 @@ impl Namer {
     pub fn new(vm: Vm) -> Self {
         let [unknown, interpreter, unmounted] = ["[unknown Java code]", "Interpreter", "[unmounted frames]"]
             .map(|name| Function::new(KIND, name, "".into(), 0));
-        Self { vm, owner: Owner::default(), reader: Reader::default(), unknown, interpreter, unmounted }
+        Self {
+            vm,
+            owner: Owner::default(),
+            reader: Reader::default(),
+            recent: RecentCalls::default(),
+            unknown,
+            interpreter,
+            unmounted,
+        }
     }
 
-    pub fn name(&mut self, walked: &Walked<'_>, raw_frames: &[RawFrame], cache: &mut CodeCache, into: &mut Resolved) {
+    pub fn name(
+        &mut self,
+        walked: &Walked<'_>,
+        raw_frames: &[RawFrame],
+        cache: &mut CodeCache,
+        into: &mut Resolved,
+    ) {
         let first = into.frames.len();
         into.frames.reserve(2 * raw_frames.len());
         for round in 0..=ROUNDS {
             let mut wanted = Vec::new();
             into.frames.truncate(first);
-            raw_frames.iter().for_each(|raw| self.add_frames(raw, cache, &mut into.frames, &mut wanted));
+            for raw in raw_frames {
+                if !self.recent.add_frames(raw, &mut into.frames) {
+                    let (start, missing) = (into.frames.len(), wanted.len());
+                    self.add_frames(raw, cache, &mut into.frames, &mut wanted);
+                    if wanted.len() == missing {
+                        self.recent.keep(raw, &into.frames[start..]);
+                    }
+                }
+            }
             if round == ROUNDS || !self.learn(walked, wanted, cache) {
                 break;
             }
         }
-        into.unnamed += into.frames[first..].iter().filter(|frame| frame.function.id == self.unknown.id).count();
+        into.unnamed +=
+            into.frames[first..].iter().filter(|frame| frame.function.id == self.unknown.id).count();
     }
 
     fn method(&self, (method, check): Key, index: u32, cache: &mut CodeCache) -> Option<(Rc<Function>, u32)> {
@@ -96,7 +127,13 @@ impl Namer {
         Some((code.function.clone(), find_line(&code.lines, index).unwrap_or(0)))
     }
 
-    fn add_frames(&self, raw: &RawFrame, cache: &mut CodeCache, frames: &mut Vec<Frame>, wanted: &mut Vec<Wanted>) {
+    fn add_frames(
+        &self,
+        raw: &RawFrame,
+        cache: &mut CodeCache,
+        frames: &mut Vec<Frame>,
+        wanted: &mut Vec<Wanted>,
+    ) {
         let (key @ (address, check), kind) = ((raw.object & !7, raw.check), raw.object as u8 & 7);
         let mut add = |named: Result<(Rc<Function>, u32), Wanted>| {
             let (function, line) = named.unwrap_or_else(|missing| {
@@ -149,15 +186,23 @@ impl Namer {
                         Some(Found::Nmethod(compiled)) => compiled,
                         _ => Compiled { scopes: Scopes::default(), methods: Vec::new() },
                     };
-                    let methods: Box<[_]> = methods.iter().map(|method| (method.0, Cell::new(None))).collect();
+                    let methods: Box<[_]> =
+                        methods.iter().map(|method| (method.0, Cell::new(None))).collect();
                     let bytes = scopes.heap_bytes() + size_of_val(&*methods);
                     cache.insert_table(&self.owner, address, id, Nmethod { scopes, methods }, bytes);
                 }
                 (Wanted::Blob((address, check)), found) => {
                     let stubs = if let Some(Found::Blob(stubs)) = found { stubs } else { Stubs::new() };
-                    let named = |(offsets, name): (_, String)| (offsets, Function::new(KIND, &name, "".into(), 0));
+                    let named =
+                        |(offsets, name): (_, String)| (offsets, Function::new(KIND, &name, "".into(), 0));
                     let bytes = BYTES_PER_STUB * stubs.len();
-                    cache.insert_table(&self.owner, address, check, Blob(stubs.into_iter().map(named).collect()), bytes);
+                    cache.insert_table(
+                        &self.owner,
+                        address,
+                        check,
+                        Blob(stubs.into_iter().map(named).collect()),
+                        bytes,
+                    );
                 }
                 (Wanted::Method((address, check)), found) => self.keep_method(address, check, found, cache),
                 (Wanted::Listed { method, nmethod: (address, id), position }, found) => {

@@ -6,6 +6,7 @@
 
 // How far below the call stub's bp.
 #define CALL_WRAPPER_SLOT 48
+#define FRAME_WORDS_BITS 12
 
 // Steps to where the look ahead has ended, with sp at the return address.
 INLINE bool hotspot_follow_look(struct walk *walk) {
@@ -64,7 +65,8 @@ INLINE int hotspot_step_stub(u32 slot, struct walk *walk, int verdict) {
     return hotspot_search_caller(slot, registers[SP]);
 }
 
-// The VM has replaced the return address of a frame that it has deoptimised, and keeps the first in the frame.
+// The VM has replaced the return address of a frame that it has deoptimised, and keeps the first in the
+// frame.
 INLINE u64 hotspot_original_pc(struct walk *walk, u64 blob) {
     const struct hotspot_offsets *offsets = &HOTSPOT(walk)->offsets;
     u64 stubs = IN_OBJECT(u32, offsets->nmethod_stubs);
@@ -78,6 +80,28 @@ INLINE u64 hotspot_original_pc(struct walk *walk, u64 blob) {
     return pc;
 }
 
+// Most of a stack is calls that have been seen before. Confirming one touches two cache lines of the process,
+// and finding its blob seven. A freed method's header can outlast its code, so both are checked.
+INLINE bool hotspot_step_known_call(struct walk *walk) {
+    const u32 *notes = notes_in(&walk->found);
+    u64 pc = walk->cursor.pc;
+    u32 offset = notes[0] >> FRAME_WORDS_BITS;
+    u32 compile_id;
+    if (!notes[0] || read_user(&compile_id, 4, pc - offset + HOTSPOT(walk)->offsets.nmethod_compile_id) ||
+        compile_id != notes[1] || (u32)mix(0, user_word(pc - 8)) != notes[2] ||
+        !hotspot_leave_frame(walk,
+                             walk->cursor.registers[SP] + 8ULL * (notes[0] % (1 << FRAME_WORDS_BITS)) - 8))
+        return 0;
+    add_raw_frame(walk, (pc - offset) | HOTSPOT_OBJECT_COMPILED, offset - 1, compile_id);
+    return 1;
+}
+
+INLINE void hotspot_note_call(struct walk *walk, u64 offset, u64 frame_words, u32 compile_id) {
+    if (CACHES_RULES && !(offset >> (32 - FRAME_WORDS_BITS)) && !(frame_words >> FRAME_WORDS_BITS))
+        note_call_site(walk, offset << FRAME_WORDS_BITS | frame_words, compile_id,
+                       mix(0, user_word(walk->cursor.pc - 8)));
+}
+
 GLOBAL int hotspot_step(u32 slot) {
     struct walk *walk = walk_of(slot);
     if (!walk)
@@ -89,6 +113,8 @@ GLOBAL int hotspot_step(u32 slot) {
     // Calls into native code and into stubs without a size can have registers saved around them.
     bool is_steady = after_call && state->last_sized_frame + 1 == walk->word_count;
     state->last_sized_frame = walk->word_count;
+    if (is_steady && hotspot_step_known_call(walk))
+        return STEPPED;
     if (hotspot_is_interpreter(walk, pc))
         return hotspot_step_interpreter(slot, walk);
 
@@ -100,7 +126,7 @@ GLOBAL int hotspot_step(u32 slot) {
     bool is_method = IN_OBJECT(u16, offsets->blob_header_size) == offsets->nmethod_bytes;
     bool has_size = is_method || frame_bytes > 0;
     is_steady |= after_call && !is_method;
-    int verdict = is_steady ? AHEAD_UNKNOWN : look_ahead(slot, blob, blob + size);
+    int verdict = is_steady ? AHEAD_UNKNOWN : look_ahead(slot, blob, blob + size, INSTRUCTIONS_AHEAD);
     if (is_method && verdict == AHEAD_JUMPS_OUT && pc - blob >= IN_OBJECT(u32, offsets->nmethod_stubs)) {
         // A method calls the interpreter through a stub of its own.
         add_raw_frame(walk, HOTSPOT_OBJECT_INTERPRETED, 0, 0);
@@ -110,6 +136,8 @@ GLOBAL int hotspot_step(u32 slot) {
         add_raw_frame(walk, blob | (is_frameless ? HOTSPOT_OBJECT_ENTERED : HOTSPOT_OBJECT_COMPILED),
                       hotspot_original_pc(walk, blob) - after_call - blob, compile_id);
         wake_if_new(walk, compile_id);
+        if (is_steady && pc - blob < IN_OBJECT(u32, offsets->nmethod_stubs))
+            hotspot_note_call(walk, pc - blob, (u64)frame_bytes / 8, compile_id);
     } else if (!has_size && after_call && !follows_call(pc)) {
         // Only the barrier that thaws more frames is returned to without a call. The carrier's frame is next.
         add_raw_frame(walk, HOTSPOT_OBJECT_UNMOUNTED, 0, 0);

@@ -25,7 +25,8 @@ pub(super) fn read(vm: &Vm, memory: &dyn Memory, address: ProcessAddress, check:
         let entry = |at: u64| read_value::<[u64; 6]>(memory, ProcessAddress(at));
         let first = vm.stub_list.and_then(|list| entry(memory.word(list)?));
         for words in std::iter::successors(first, |[next, ..]| entry(*next)).take(MAX_STUBS) {
-            let [start, end] = [3, 4].map(|at| words[at + usize::from(vm.version <= 8)].wrapping_sub(address.0));
+            let [start, end] =
+                [3, 4].map(|at| words[at + usize::from(vm.version <= 8)].wrapping_sub(address.0));
             if start < end && end <= size.into() {
                 let name = read_c_string(memory, ProcessAddress(words[2]));
                 stubs.extend(name.map(|name| (start as u32..end as u32, name)));

@@ -27,8 +27,22 @@ const OF_TYPES: [&str; 4] = [
 ];
 /// The beginnings of the names of the types that matter.
 const WANTED: [&str; 16] = [
-    "Abstract", "Code", "CompiledMethod", "Const", "GenericGrowableArray", "GrowableArray", "HeapBlock", "InstanceKlass",
-    "Java", "Klass", "Method", "nmethod", "Stub", "Symbol", "Thread", "VirtualSpace",
+    "Abstract",
+    "Code",
+    "CompiledMethod",
+    "Const",
+    "GenericGrowableArray",
+    "GrowableArray",
+    "HeapBlock",
+    "InstanceKlass",
+    "Java",
+    "Klass",
+    "Method",
+    "nmethod",
+    "Stub",
+    "Symbol",
+    "Thread",
+    "VirtualSpace",
 ];
 
 /// Where the variables are that lead to the tables.
@@ -53,8 +67,10 @@ fn for_each_entry(
     bias: LoadBias,
     mut visit: impl FnMut(&str, &Object, &[u16]) -> Option<()>,
 ) -> Option<()> {
-    let values: Vec<_> = variables.iter().map(|it| memory.word(bias.to_process(*it))).collect::<Option<_>>()?;
-    let offsets: Vec<u16> = values[1..].iter().map(|value| (*value).try_into().ok()).collect::<Option<_>>()?;
+    let values: Vec<_> =
+        variables.iter().map(|it| memory.word(bias.to_process(*it))).collect::<Option<_>>()?;
+    let offsets: Vec<u16> =
+        values[1..].iter().map(|value| (*value).try_into().ok()).collect::<Option<_>>()?;
     let stride = Some(offsets[0]).filter(|stride| (1..=MAX_ENTRY_BYTES).contains(stride))?;
     let mut last_type = (ProcessAddress(0), String::new());
     for index in 0..MAX_ENTRIES {

@@ -105,7 +105,9 @@ impl Tables {
         let from = |pointer: Option<u16>, offset: &str| {
             Ok(Part { pointer, offset: Some(self.get(offset)?), ..Part::default() })
         };
-        let at = |pointer: &str| self.optional(pointer).map(|it| Ok(Part { pointer: Some(it), ..Part::default() }));
+        let at = |pointer: &str| {
+            self.optional(pointer).map(|it| Ok(Part { pointer: Some(it), ..Part::default() }))
+        };
         let immutable = self.optional("nmethod::_immutable_data");
         let scopes = at("CompiledMethod::_scopes_data_begin")
             .unwrap_or_else(|| from(immutable, "nmethod::_scopes_data_offset"))?;
@@ -121,7 +123,11 @@ impl Tables {
                 (None, None) => from(None, "nmethod::_metadata_offset")?,
             },
             places: from(immutable, "nmethod::_scopes_pcs_offset")?,
-            places_end: if immutable.is_some() { scopes } else { from(None, "nmethod::_dependencies_offset")? },
+            places_end: if immutable.is_some() {
+                scopes
+            } else {
+                from(None, "nmethod::_dependencies_offset")?
+            },
             scopes,
         })
     }
@@ -170,8 +176,8 @@ impl Live<'_> {
             Ok(only) => vec![self.pointer(only)?],
             Err(_) => {
                 let list = self.pointer(self.variable("CodeCache::_heaps")?)?;
-                let count =
-                    self.number(self.field(list, &["GrowableArrayBase::_len", "GenericGrowableArray::_len"])?)?;
+                let count = self
+                    .number(self.field(list, &["GrowableArrayBase::_len", "GenericGrowableArray::_len"])?)?;
                 let first = self.pointer(self.field(list, &["GrowableArray<int>::_data"])?)?;
                 read_array(self.memory, first, count.into(), HOTSPOT_HEAPS as u64).ok_or(Fault::Starting)?
             }

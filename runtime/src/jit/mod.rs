@@ -26,7 +26,10 @@ pub(crate) fn recognize(compiler: &'static Compiler, executable: &Executable) ->
 }
 
 pub(crate) fn dump_stream(compiler: &Compiler, executable: &Executable) -> Option<ElfAddress> {
-    compiler.dump_stream_symbols.iter().find_map(|name| Some(ElfAddress(executable.elf.exported(name)?.value)))
+    compiler
+        .dump_stream_symbols
+        .iter()
+        .find_map(|name| Some(ElfAddress(executable.elf.exported(name)?.value)))
 }
 
 impl Runtime for Recognized {
@@ -41,7 +44,12 @@ impl Runtime for Recognized {
 
 /// For generated code in a process that has no known compiler.
 pub fn unclaimed_code() -> Box<dyn Instance> {
-    Box::new(Names { compiler: &Compiler::OTHER, keeps_frame_pointers: true, dump_stream: None, listings: None })
+    Box::new(Names {
+        compiler: &Compiler::OTHER,
+        keeps_frame_pointers: true,
+        dump_stream: None,
+        listings: None,
+    })
 }
 
 struct Listings {
@@ -121,7 +129,9 @@ impl Names {
         let counts =
             self.listings(walked, caches).each(|listing| listing.len()).map(Option::unwrap_or_default);
         let named = ["perf map", "jitdump", "parent's perf map"].into_iter().zip(counts);
-        let named = named.filter(|(_, count)| *count > 0).map(|(name, count)| format!("its {name} names {count} functions"));
+        let named = named
+            .filter(|(_, count)| *count > 0)
+            .map(|(name, count)| format!("its {name} names {count} functions"));
         let has_names = counts.iter().any(|count| *count > 0);
         let mut parts = vec![self.compiler.title.to_owned()];
         parts.extend((!reason.is_empty()).then(|| reason.to_owned()));
@@ -148,7 +158,8 @@ impl Instance for Names {
     fn resolve(&mut self, walked: &Walked<'_>, _: Findings<'_>, caches: &mut Caches, into: &mut Resolved) {
         let Some(is_generated) = walked.is_generated else { return };
         // A second compiler in the process reads the same files.
-        let named: HashSet<_> = into.frames.iter().filter(|it| it.replaces).map(|frame| frame.native).collect();
+        let named: HashSet<_> =
+            into.frames.iter().filter(|it| it.replaces).map(|frame| frame.native).collect();
         for native in (0..walked.addresses.len()).filter(|native| is_generated(walked.addresses[*native])) {
             if named.contains(&native) {
                 continue;

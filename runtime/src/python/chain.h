@@ -35,8 +35,7 @@ GLOBAL u64 python_text_hash(u64 string) {
     for (u64 index = 0; index < 4; index++) {
         u64 left = words[0] - 8 * index;
         if (words[0] > 8 * index)
-            hash =
-                mix(hash, left < 8 ? words[4 + index] & ((1ULL << 8 * left) - 1) : words[4 + index]);
+            hash = mix(hash, left < 8 ? words[4 + index] & ((1ULL << 8 * left) - 1) : words[4 + index]);
     }
     return hash | 1;
 }
@@ -51,8 +50,7 @@ GLOBAL u64 python_code_hash(u32 slot, u64 code) {
     u64 filename = IN_WINDOW(u64, python->code_filename);
     u64 name = IN_WINDOW(u64, python->code_name);
     u64 numbers = (u64)IN_WINDOW(u32, python->code_first_line) << 32 | IN_WINDOW(u32, python->code_version);
-    u64 hash = mix(mix(mix(mix(0, numbers), filename), name),
-                          IN_WINDOW(u64, python->code_lines));
+    u64 hash = mix(mix(mix(mix(0, numbers), filename), name), IN_WINDOW(u64, python->code_lines));
     if (python->style == PYTHON_STYLE_SHIMS)
         return hash;
     // Without a version number, even the addresses of its strings can all be the same.
@@ -61,8 +59,7 @@ GLOBAL u64 python_code_hash(u32 slot, u64 code) {
         state->last_filename_hash = python_text_hash(filename);
     }
     name = python_text_hash(name);
-    return name && state->last_filename_hash ? mix(mix(hash, state->last_filename_hash), name)
-                                             : hash;
+    return name && state->last_filename_hash ? mix(mix(hash, state->last_filename_hash), name) : hash;
 }
 
 INLINE void python_add(struct walk *walk, u64 address, u32 position, u32 check) {

@@ -72,13 +72,15 @@ struct Constants<'a>(&'a Elf, BTreeMap<String, Symbol>);
 impl Constants<'_> {
     /// The names of fields end in a type, which keeps changing.
     fn optional(&self, start: &str) -> Option<u16> {
-        let (_, symbol) = self.1.range(start.to_owned()..).next().filter(|(name, _)| name.starts_with(start))?;
+        let (_, symbol) =
+            self.1.range(start.to_owned()..).next().filter(|(name, _)| name.starts_with(start))?;
         // A variable that is 0 may take no room in the file.
         value_of(self.0, symbol).unwrap_or(0).try_into().ok()
     }
 
     fn any(&self, starts: &[&str]) -> Result<u16, String> {
-        let lacks = || format!("this build is not known, as it lacks v8dbg_{}", starts[0].trim_end_matches('_'));
+        let lacks =
+            || format!("this build is not known, as it lacks v8dbg_{}", starts[0].trim_end_matches('_'));
         starts.iter().find_map(|start| self.optional(start)).ok_or_else(lacks)
     }
 
@@ -122,8 +124,12 @@ impl Constants<'_> {
 impl Build {
     /// An error says why the build cannot be read.
     pub fn read(elf: &Elf) -> Result<Self, String> {
-        let part = |name| elf.exported(&format!("_ZN2v88internal7Version6{name}_E")).map(|it| value_of(elf, &it).unwrap_or(0));
-        let version @ (major, minor) = part("major").zip(part("minor")).ok_or("this build does not export its version")?;
+        let part = |name| {
+            elf.exported(&format!("_ZN2v88internal7Version6{name}_E"))
+                .map(|it| value_of(elf, &it).unwrap_or(0))
+        };
+        let version @ (major, minor) =
+            part("major").zip(part("minor")).ok_or("this build does not export its version")?;
         if !VERSIONS.contains(&version) {
             return Err(format!("version {major}.{minor} is not known"));
         }
@@ -132,14 +138,17 @@ impl Build {
             return Err("this build compresses its pointers".to_owned());
         }
         // They have no call frame information, and stripped builds no symbol.
-        let builtins = elf.widest_gap_between_functions().filter(|it| it.end.0.saturating_sub(it.start.0) >= MIN_BUILTINS_BYTES);
+        let builtins = elf
+            .widest_gap_between_functions()
+            .filter(|it| it.end.0.saturating_sub(it.start.0) >= MIN_BUILTINS_BYTES);
         let builtins = builtins.ok_or("its builtins cannot be found")?;
         Ok(Self {
             version,
             layout: V8Layout {
                 function_shared: constants.get("class_JSFunction__shared__")?,
                 shared_name: constants.get("class_SharedFunctionInfo__name_or_scope_info__")?,
-                shared_script: constants.any(&["class_SharedFunctionInfo__script__", "class_SharedFunctionInfo__script_or"])?,
+                shared_script: constants
+                    .any(&["class_SharedFunctionInfo__script__", "class_SharedFunctionInfo__script_or"])?,
                 shared_literal_id: constants.get("class_SharedFunctionInfo__flags__")?.saturating_add(4),
                 script_id: constants.get("class_Script__line_ends__")?.saturating_add(8),
                 bytecode_type: constants.types()?.bytecode,
@@ -155,7 +164,11 @@ impl Build {
             first_variable: constants.get("scopeinfo_idx_first_vars")?,
             baseline_kind: constants.get("CodeKindBaseline")?,
             // It has no symbol, and stands before the kinds of WebAssembly's code.
-            regexp_kind: constants.get("CodeKindInterpretedFunction")?.saturating_sub(if major < 12 { 7 } else { 6 }),
+            regexp_kind: constants.get("CodeKindInterpretedFunction")?.saturating_sub(if major < 12 {
+                7
+            } else {
+                6
+            }),
         })
     }
 }

@@ -26,11 +26,18 @@ const MAX_INLINED: usize = 4096;
 
 pub(super) enum Kind {
     /// The first function is the one that was compiled. Positions are offsets in their scripts, or `NO_POSITION`.
-    Optimized { functions: Vec<Shared>, scopes: Scopes },
+    Optimized {
+        functions: Vec<Shared>,
+        scopes: Scopes,
+    },
     /// Offsets in the code, each with that of its bytecode.
     Baseline(Vec<[u32; 2]>),
     RegExp,
-    Wasm { module: Module, index: Option<u32>, scopes: Scopes },
+    Wasm {
+        module: Module,
+        index: Option<u32>,
+        scopes: Scopes,
+    },
     /// Only the frame tells whose it is.
     Other,
 }
@@ -62,7 +69,8 @@ fn find(heap: Heap<'_>, pc: u64) -> Option<(Object, Range<u64>)> {
         let start = end.checked_sub(1)? / SEARCH_STEP * SEARCH_STEP;
         let words = read_array::<u64>(heap.memory, ProcessAddress(start), (end - start) / 8, SEARCH_STEP)?;
         let is_map = |word: u64| {
-            word % 8 == 1 && (1 << 16..1 << 47).contains(&word)
+            word % 8 == 1
+                && (1 << 16..1 << 47).contains(&word)
                 && heap.type_in_map(Tagged(word)) == Some(types.instructions.unwrap_or(types.code))
         };
         let maps = words.iter().enumerate().rev().filter(|(_, word)| is_map(**word));
@@ -75,7 +83,8 @@ fn find(heap: Heap<'_>, pc: u64) -> Option<(Object, Range<u64>)> {
 }
 
 fn read_function(heap: Heap<'_>, object: Tagged) -> Option<Shared> {
-    let is_wrapped = heap.build.types.shared_wrapper.is_some() && heap.type_of(object) == heap.build.types.shared_wrapper;
+    let is_wrapped =
+        heap.build.types.shared_wrapper.is_some() && heap.type_of(object) == heap.build.types.shared_wrapper;
     function::read(heap, if is_wrapped { heap.field(object, SHARED_IN_WRAPPER)? } else { object })
 }
 
@@ -90,7 +99,8 @@ fn read_optimized(heap: Heap<'_>, header: &Object) -> Option<Kind> {
     // For each inlined call, the scope of the call and the function that it calls.
     let mut calls = Vec::<(u32, u32)>::new();
     let scope_of = |position: SourcePosition, calls: &[(u32, u32)]| {
-        let (caller, function) = position.inlining().map_or(Some((NO_SCOPE, 0)), |id| calls.get(id).copied())?;
+        let (caller, function) =
+            position.inlining().map_or(Some((NO_SCOPE, 0)), |id| calls.get(id).copied())?;
         Some(Scope { caller, function, position: position.offset().unwrap_or(NO_POSITION) })
     };
     for entry in inlinings.as_chunks::<16>().0.iter().take(MAX_INLINED) {
@@ -109,7 +119,8 @@ fn read_optimized(heap: Heap<'_>, header: &Object) -> Option<Kind> {
     scopes.add_place(0, entry);
     let table = heap.bytes_of(Tagged(header.field(offsets.positions)?)).unwrap_or_default();
     let mut known = HashMap::default();
-    for (offset, position) in positions::decode(&table, heap.build.version.0).filter(|(_, it)| it.0 & 1 == 0) {
+    for (offset, position) in positions::decode(&table, heap.build.version.0).filter(|(_, it)| it.0 & 1 == 0)
+    {
         let scope = scope_of(position, &calls)?;
         let scope = *known.entry(scope).or_insert_with(|| scopes.add_scope(scope));
         scopes.add_place(offset, scope);
@@ -124,7 +135,8 @@ pub(super) fn read(heap: Heap<'_>, pc: u64) -> Option<Code> {
         // Every kind after baseline code is optimised.
         kind if kind > heap.build.baseline_kind => read_optimized(heap, &header).unwrap_or(Kind::Other),
         kind if kind == heap.build.baseline_kind => {
-            let [bytecode, table] = [heap.build.code.deoptimization, heap.build.code.positions].map(|at| header.field(at).map(Tagged));
+            let [bytecode, table] = [heap.build.code.deoptimization, heap.build.code.positions]
+                .map(|at| header.field(at).map(Tagged));
             baseline::read_offsets(heap, bytecode?, table?).map_or(Kind::Other, Kind::Baseline)
         }
         kind if kind == heap.build.regexp_kind => Kind::RegExp,
@@ -142,6 +154,7 @@ fn with_fingerprints(heap: Heap<'_>, addresses: Range<u64>, kind: Kind) -> Optio
     let first = addresses.start / V8_BLOCK_BYTES * V8_BLOCK_BYTES;
     let words = (addresses.end - first).div_ceil(8);
     let words = read_array::<u64>(heap.memory, ProcessAddress(first), words, MAX_CODE_BYTES)?;
-    let fingerprints = words.iter().step_by(V8_BLOCK_BYTES as usize / 8).map(|word| mix(0, *word) as u16).collect();
+    let fingerprints =
+        words.iter().step_by(V8_BLOCK_BYTES as usize / 8).map(|word| mix(0, *word) as u16).collect();
     Some(Code { addresses, fingerprints, kind })
 }

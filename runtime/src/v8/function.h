@@ -17,7 +17,8 @@ _Static_assert(sizeof(struct v8_walk) <= sizeof(((struct walk *)0)->scratch), "r
 
 #define V8_WALK(walk) ((struct v8_walk *)(walk)->scratch)
 
-// Gives the `SharedFunctionInfo` of a `JSFunction` or 0, and leaves its check. `function.rs` works out the same.
+// Gives the `SharedFunctionInfo` of a `JSFunction` or 0, and leaves its check. `function.rs` works out the
+// same.
 GLOBAL u64 v8_identify(u32 slot, u64 function) {
     struct walk *walk = walk_of(slot);
     if (!walk)

@@ -66,8 +66,11 @@ pub(super) fn read(heap: Heap<'_>, shared: Tagged) -> Option<Shared> {
     let (script, name) = (field(layout.shared_script)?, field(layout.shared_name)?);
     let script_id = heap.field(script, layout.script_id).map_or(0, |id| id.0);
     let checked = [script.0, script_id, name.0, object.field::<u32>(layout.shared_literal_id)?.into()];
-    let (name, start) =
-        if heap.type_of(name) == Some(types.scope_info) { read_scope(heap, name)? } else { (heap.name(name), 0) };
+    let (name, start) = if heap.type_of(name) == Some(types.scope_info) {
+        read_scope(heap, name)?
+    } else {
+        (heap.name(name), 0)
+    };
     Some(Shared {
         key: (shared.address()?.0, checked.into_iter().fold(0, mix) as u32),
         name,

@@ -22,8 +22,16 @@ const BYTES_PER_CODE: usize = 192;
 
 pub(super) enum Contents {
     /// Positions are lines.
-    Optimized { outer: Key, functions: Box<[Rc<Function>]>, scopes: Scopes },
-    Wasm { outer: Rc<Function>, functions: Box<[Rc<Function>]>, scopes: Scopes },
+    Optimized {
+        outer: Key,
+        functions: Box<[Rc<Function>]>,
+        scopes: Scopes,
+    },
+    Wasm {
+        outer: Rc<Function>,
+        functions: Box<[Rc<Function>]>,
+        scopes: Scopes,
+    },
     /// Bytecode offsets, packed as lines are.
     Baseline(Box<[u8]>),
     Named(Rc<Function>),
@@ -57,7 +65,8 @@ impl KnownCode {
         let of_contents = match &self.contents {
             Contents::Optimized { functions, scopes, .. } => size_of_val(&**functions) + scopes.heap_bytes(),
             Contents::Wasm { outer, functions, scopes } => {
-                let each = functions.iter().chain([outer]).map(|function| BYTES_PER_CODE + function.name.len());
+                let each =
+                    functions.iter().chain([outer]).map(|function| BYTES_PER_CODE + function.name.len());
                 each.sum::<usize>() + scopes.heap_bytes()
             }
             Contents::Baseline(offsets) => offsets.len(),
@@ -71,7 +80,10 @@ impl KnownCode {
 pub(super) enum Wanted {
     Function(Key),
     /// With the address of an instance, for WebAssembly.
-    Code { place: Place, instance: Option<u64> },
+    Code {
+        place: Place,
+        instance: Option<u64>,
+    },
 }
 
 enum Found {
@@ -99,13 +111,20 @@ impl Learner {
         Self { build, of_functions, of_areas, reader, unknown, builtin, stub, regexp }
     }
 
-    pub fn function<'a>(&self, (address, check): Key, cache: &'a mut CodeCache) -> Option<&'a mut cache::Code> {
+    pub fn function<'a>(
+        &self,
+        (address, check): Key,
+        cache: &'a mut CodeCache,
+    ) -> Option<&'a mut cache::Code> {
         cache.get(&self.of_functions, address, check)
     }
 
     pub fn code_at(&self, place: Place, cache: &mut CodeCache) -> Option<Rc<KnownCode>> {
         let Area(codes) = &*cache.table::<Area>(&self.of_areas, place.pc / AREA_BYTES, 0)?;
-        codes.get(codes.partition_point(|code| code.addresses.end <= place.pc)).filter(|code| code.holds(place)).cloned()
+        codes
+            .get(codes.partition_point(|code| code.addresses.end <= place.pc))
+            .filter(|code| code.holds(place))
+            .cloned()
     }
 
     /// Gives whether anything was read. What is gone is cached as unknown, so that it is not read again.
@@ -116,9 +135,13 @@ impl Learner {
         let answers = self.reader.read_each(walked, wanted, move |memory, wanted| {
             let heap = Heap { build: &build, memory };
             match *wanted {
-                Wanted::Function(key) => Found::Function(function::read(heap, Tagged(key.0 + 1)).filter(|it| it.key == key)),
+                Wanted::Function(key) => {
+                    Found::Function(function::read(heap, Tagged(key.0 + 1)).filter(|it| it.key == key))
+                }
                 Wanted::Code { place, instance: None } => Found::Code(code::read(heap, place.pc)),
-                Wanted::Code { place, instance: Some(at) } => Found::Code(code::read_wasm(heap, Tagged(at + 1), place.pc)),
+                Wanted::Code { place, instance: Some(at) } => {
+                    Found::Code(code::read_wasm(heap, Tagged(at + 1), place.pc))
+                }
             }
         });
         let (mut scripts, of_function) = (Vec::new(), |it: &Shared| Some((it.script?, None)));
@@ -128,7 +151,9 @@ impl Learner {
                 Found::Code(Some(Code { kind: Kind::Optimized { functions, .. }, .. })) => {
                     scripts.extend(functions.iter().filter_map(of_function));
                 }
-                Found::Code(Some(Code { kind: Kind::Wasm { module, .. }, .. })) => scripts.push((module.script, Some(*module))),
+                Found::Code(Some(Code { kind: Kind::Wasm { module, .. }, .. })) => {
+                    scripts.push((module.script, Some(*module)))
+                }
                 Found::Code(_) => {}
             }
         }
@@ -136,7 +161,9 @@ impl Learner {
         let has_read = !answers.is_empty();
         for answer in answers {
             match answer {
-                (Wanted::Code { place, instance }, Found::Code(code)) => self.keep_code(place, code, instance.is_some(), cache),
+                (Wanted::Code { place, instance }, Found::Code(code)) => {
+                    self.keep_code(place, code, instance.is_some(), cache)
+                }
                 (_, Found::Function(Some(shared))) => drop(self.keep_function(&shared, cache)),
                 (Wanted::Function((address, check)), _) => {
                     cache.insert(&self.of_functions, address, check, self.unknown.clone(), Box::default());
@@ -147,10 +174,16 @@ impl Learner {
         has_read
     }
 
-    fn learn_scripts(&mut self, walked: &Walked<'_>, mut scripts: Vec<(Key, Option<Module>)>, cache: &mut CodeCache) {
+    fn learn_scripts(
+        &mut self,
+        walked: &Walked<'_>,
+        mut scripts: Vec<(Key, Option<Module>)>,
+        cache: &mut CodeCache,
+    ) {
         scripts.sort_unstable();
         scripts.dedup();
-        scripts.retain(|((address, id), _)| cache.table::<Script>(&self.of_functions, *address, *id).is_none());
+        scripts
+            .retain(|((address, id), _)| cache.table::<Script>(&self.of_functions, *address, *id).is_none());
         let build = self.build;
         let answers = self.reader.read_each(walked, scripts, move |memory, ((address, id), module)| {
             let heap = Heap { build: &build, memory };
@@ -165,7 +198,8 @@ impl Learner {
     }
 
     fn keep_function(&self, shared: &Shared, cache: &mut CodeCache) -> (Rc<Function>, Rc<Script>) {
-        let script = shared.script.and_then(|(address, id)| cache.table::<Script>(&self.of_functions, address, id));
+        let script =
+            shared.script.and_then(|(address, id)| cache.table::<Script>(&self.of_functions, address, id));
         let (script, (address, check)) = (script.unwrap_or_default(), shared.key);
         let name = shared.name.as_deref().unwrap_or("(anonymous)");
         let function = match cache.get(&self.of_functions, address, check) {
@@ -182,7 +216,8 @@ impl Learner {
         let known = code.map(|Code { addresses, fingerprints, kind }| {
             let contents = match kind {
                 Kind::Optimized { functions, mut scopes } => {
-                    let kept: Vec<_> = functions.iter().map(|shared| self.keep_function(shared, cache)).collect();
+                    let kept: Vec<_> =
+                        functions.iter().map(|shared| self.keep_function(shared, cache)).collect();
                     for scope in &mut scopes.scopes {
                         let (function, script) = &kept[scope.function as usize];
                         scope.position = match scope.position {
@@ -191,17 +226,27 @@ impl Learner {
                         };
                     }
                     let outer = functions[0].key;
-                    Contents::Optimized { outer, functions: kept.into_iter().map(|(it, _)| it).collect(), scopes }
+                    Contents::Optimized {
+                        outer,
+                        functions: kept.into_iter().map(|(it, _)| it).collect(),
+                        scopes,
+                    }
                 }
                 Kind::Baseline(offsets) => Contents::Baseline(pack_lines(offsets)),
                 Kind::RegExp => Contents::Named(self.regexp.clone()),
                 Kind::Wasm { index: None, .. } => Contents::Named(self.stub.clone()),
-                Kind::Wasm { module: Module { script: (address, id), .. }, index: Some(index), mut scopes } => {
+                Kind::Wasm {
+                    module: Module { script: (address, id), .. },
+                    index: Some(index),
+                    mut scopes,
+                } => {
                     let script = cache.table::<Script>(&self.of_functions, address, id).unwrap_or_default();
-                    let mut function = |index| Function::new(KIND, &script.wasm_name(index), cache.file(&script.file), 0);
+                    let mut function =
+                        |index| Function::new(KIND, &script.wasm_name(index), cache.file(&script.file), 0);
                     let outer = function(index);
                     let numbered = scopes.scopes.iter_mut().zip(0..);
-                    let functions = numbered.map(|(scope, number)| function(std::mem::replace(&mut scope.function, number)));
+                    let functions = numbered
+                        .map(|(scope, number)| function(std::mem::replace(&mut scope.function, number)));
                     Contents::Wasm { outer, functions: functions.collect(), scopes }
                 }
                 Kind::Other => Contents::Other,

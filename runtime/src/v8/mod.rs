@@ -23,7 +23,9 @@ use self::build::Build;
 use self::names::Namer;
 use self::perf_map::COMPILER;
 use crate::jit::{self, Names};
-use crate::{Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked};
+use crate::{
+    Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked,
+};
 
 pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::NONE };
 
@@ -35,12 +37,16 @@ struct Library {
 
 fn recognize(executable: &Executable, _: &Options) -> Option<Rc<dyn Runtime>> {
     executable.elf.exported("_ZN2v87Isolate10GetCurrentEv")?;
-    Some(Rc::new(Library { build: Build::read(&executable.elf), dump_stream: jit::dump_stream(&COMPILER, executable) }))
+    Some(Rc::new(Library {
+        build: Build::read(&executable.elf),
+        dump_stream: jit::dump_stream(&COMPILER, executable),
+    }))
 }
 
 impl Runtime for Library {
     fn attach(self: Rc<Self>, loaded: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
-        let builtins = self.build.as_ref().ok().map(|build| build.builtins.map(|end| loaded.bias.to_process(end)));
+        let builtins =
+            self.build.as_ref().ok().map(|build| build.builtins.map(|end| loaded.bias.to_process(end)));
         Ok(Box::new(V8 {
             namer: self.build.clone().map(Namer::new),
             builtins: builtins.map(|[start, end]| start..end),
@@ -74,8 +80,16 @@ impl Instance for V8 {
         true
     }
 
-    fn resolve(&mut self, walked: &Walked<'_>, findings: Findings<'_>, caches: &mut Caches, into: &mut Resolved) {
-        let Ok(namer) = &mut self.namer else { return self.from_perf_map.resolve(walked, findings, caches, into) };
+    fn resolve(
+        &mut self,
+        walked: &Walked<'_>,
+        findings: Findings<'_>,
+        caches: &mut Caches,
+        into: &mut Resolved,
+    ) {
+        let Ok(namer) = &mut self.namer else {
+            return self.from_perf_map.resolve(walked, findings, caches, into);
+        };
         let unnamed = namer.name(walked, findings, &mut caches.code, &mut into.frames);
         for frame in unnamed {
             let listed = self.from_perf_map.name(walked, frame.native, caches).filter(|_| frame.replaces);
@@ -118,10 +132,25 @@ mod tests {
         };
         let build = &Build {
             version: (13, 0),
-            layout: abi::V8Layout { shared_name: 16, shared_script: 32, shared_literal_id: 52, script_id: 64, ..Default::default() },
+            layout: abi::V8Layout {
+                shared_name: 16,
+                shared_script: 32,
+                shared_literal_id: 52,
+                script_id: 64,
+                ..Default::default()
+            },
             builtins: [ElfAddress(0); 2],
             types,
-            code: CodeOffsets { start: 40, size: 56, flags: 52, deoptimization: 8, positions: 16, literals: 3, inlinings: 8, shared: 7 },
+            code: CodeOffsets {
+                start: 40,
+                size: 56,
+                flags: 52,
+                deoptimization: 8,
+                positions: 16,
+                literals: 3,
+                inlinings: 8,
+                shared: 7,
+            },
             bytecode_data: 64,
             bytecode_sizes: None,
             bytecode_positions: 24,

@@ -24,14 +24,19 @@ struct Pass {
 
 /// For the frames that were stepped late, takes the functions that BPF noted at the time.
 fn with_noted_functions<'a>(walked: &Walked<'_>, findings: Findings<'a>) -> Cow<'a, [RawFrame]> {
-    let noted: &[V8Noted] = findings.section.and_then(|(_, words)| bytemuck::try_cast_slice(words).ok()).unwrap_or_default();
+    let noted: &[V8Noted] =
+        findings.section.and_then(|(_, words)| bytemuck::try_cast_slice(words).ok()).unwrap_or_default();
     if noted.is_empty() {
         return findings.raw_frames.into();
     }
     let by_frame: HashMap<_, _> = noted.iter().map(|noted| (noted.stack_pointer, noted)).collect();
     let corrected = |raw: &RawFrame| {
         let noted = walked.stack_pointers.get(raw.frame as usize + 1).and_then(|sp| by_frame.get(sp));
-        noted.map_or(*raw, |noted| RawFrame { object: noted.shared | raw.object & V8_GENERATED, check: noted.check, ..*raw })
+        noted.map_or(*raw, |noted| RawFrame {
+            object: noted.shared | raw.object & V8_GENERATED,
+            check: noted.check,
+            ..*raw
+        })
     };
     findings.raw_frames.iter().map(corrected).collect()
 }
@@ -75,22 +80,39 @@ impl Namer {
     ) {
         let (key, kind, native) = ((raw.object & !7, raw.check), raw.object as u8 & 3, raw.frame as usize);
         let Some(&pc) = walked.addresses.get(native) else { return };
-        let frame = |function: &Rc<Function>, line| Frame { native, replaces: true, function: function.clone(), line };
-        let (is_generated, Learner { unknown, builtin, stub, .. }) = (raw.object & V8_GENERATED != 0, &self.learner);
+        let frame = |function: &Rc<Function>, line| Frame {
+            native,
+            replaces: true,
+            function: function.clone(),
+            line,
+        };
+        let (is_generated, Learner { unknown, builtin, stub, .. }) =
+            (raw.object & V8_GENERATED != 0, &self.learner);
         let is = |expected: V8Object| kind == expected as u8;
         // The frame counts from the tagged address of the bytecode's object.
-        let mut offset = raw.position.wrapping_add(1).checked_sub(self.build.bytecode_data.into()).filter(|_| !is_generated);
+        let mut offset = raw
+            .position
+            .wrapping_add(1)
+            .checked_sub(self.build.bytecode_data.into())
+            .filter(|_| !is_generated);
         if is_generated {
             let place = Place { pc: pc.0, fingerprint: raw.position as u16 };
             match self.learner.code_at(place, cache).as_deref() {
-                Some(KnownCode { addresses, contents: Contents::Optimized { outer, functions, scopes }, .. })
-                    if *outer == key || (pass.is_second && !is(V8Object::Function)) =>
-                {
+                Some(KnownCode {
+                    addresses,
+                    contents: Contents::Optimized { outer, functions, scopes },
+                    ..
+                }) if *outer == key || (pass.is_second && !is(V8Object::Function)) => {
                     let scopes = scopes.at((pc.0 - addresses.start) as u32);
-                    return frames.extend(scopes.map(|scope| frame(&functions[scope.function as usize], scope.position)));
+                    return frames.extend(
+                        scopes.map(|scope| frame(&functions[scope.function as usize], scope.position)),
+                    );
                 }
-                Some(KnownCode { addresses, contents: Contents::Wasm { outer, functions, scopes }, .. }) => {
-                    let mut scopes = scopes.at((pc.0 - addresses.start) as u32).filter(|_| native > 0).peekable();
+                Some(KnownCode {
+                    addresses, contents: Contents::Wasm { outer, functions, scopes }, ..
+                }) => {
+                    let mut scopes =
+                        scopes.at((pc.0 - addresses.start) as u32).filter(|_| native > 0).peekable();
                     frames.extend(scopes.peek().is_none().then(|| frame(outer, 0)));
                     return frames.extend(scopes.map(|scope| frame(&functions[scope.function as usize], 0)));
                 }

@@ -35,14 +35,16 @@ INLINE void v8_add_frame(u32 slot, struct walk *walk, u32 position, u32 flags) {
 INLINE bool v8_add_wasm(struct walk *walk, u32 position, bool is_frameless) {
     if (V8_FRAME(V8_MARKER_SLOT) != 2ULL * LAYOUT(walk, v8_layout)->wasm_frame)
         return 0;
-    add_raw_frame(walk, (V8_FRAME(V8_FUNCTION_SLOT) & ~7ULL) | V8_OBJECT_WASM | V8_GENERATED, position, is_frameless);
+    add_raw_frame(walk, (V8_FRAME(V8_FUNCTION_SLOT) & ~7ULL) | V8_OBJECT_WASM | V8_GENERATED, position,
+                  is_frameless);
     return 1;
 }
 
 // Baseline code has a builtin build its frame. Before that call it loads the frame's size and its bytecode.
 INLINE bool v8_is_in_baseline_prologue(const struct lookahead *ahead, u64 pc) {
     u64 start = pc & ~(V8_CODE_ALIGNMENT - 1ULL);
-    return ahead->pc - start <= V8_CODE_ALIGNMENT && (user_word(start) & 0xfdff00000000ff) == 0xbc4900000000bb;
+    return ahead->pc - start <= V8_CODE_ALIGNMENT &&
+           (user_word(start) & 0xfdff00000000ff) == 0xbc4900000000bb;
 }
 
 // At `pop rbp` the frame is below sp, and still as it was.
@@ -81,7 +83,8 @@ GLOBAL int v8_leave_deoptimizer(u32 slot) {
         u64 caller[2];
         if (read_user(caller, sizeof(caller), deoptimizer + offset))
             break;
-        if (caller[0] - sp < V8_MAX_FRAME_BYTES && caller[1] - sp > V8_MAX_FRAME_BYTES && follows_call(caller[1])) {
+        if (caller[0] - sp < V8_MAX_FRAME_BYTES && caller[1] - sp > V8_MAX_FRAME_BYTES &&
+            follows_call(caller[1])) {
             v8_add_function(slot, user_word(deoptimizer + 8), 0, V8_OBJECT_LIKELY);
             enter_caller_with(walk, caller[1], sp + 8, caller[0]);
             return STEPPED;
@@ -107,7 +110,7 @@ GLOBAL int v8_step(u32 slot) {
 
     if (!walk->cursor.after_call) {
         const struct lookahead *ahead = LOOKAHEAD(walk);
-        int verdict = look_ahead(slot, 0, ~0ULL);
+        int verdict = look_ahead(slot, 0, ~0ULL, is_generated ? FEW_INSTRUCTIONS_AHEAD : INSTRUCTIONS_AHEAD);
         if (v8_is_frameless(slot, walk, verdict, is_generated)) {
             // The frame that an epilogue has just left is still below the stack.
             u64 function = registers[V8_FUNCTION_REGISTER];
@@ -121,7 +124,8 @@ GLOBAL int v8_step(u32 slot) {
                 V8_WALK(walk)->live_offset = registers[V8_OFFSET_REGISTER];
             // A builtin can drop more arguments than the look ahead has seen it push.
             u64 sp = ahead->registers[R_SP] + 8;
-            enter_caller_with(walk, ahead->top, has_bp && sp > registers[BP] ? registers[BP] : sp, registers[BP]);
+            enter_caller_with(walk, ahead->top, has_bp && sp > registers[BP] ? registers[BP] : sp,
+                              registers[BP]);
             return STEPPED;
         }
         if (verdict == AHEAD_BUILDS_FRAME && !ahead->pops_bp && is_generated)

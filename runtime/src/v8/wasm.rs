@@ -42,7 +42,8 @@ pub(super) struct WasmCode {
 
 fn words<const N: usize>(heap: Heap<'_>, address: u64) -> Option<[u64; N]> {
     let is_pointer = address.is_multiple_of(8) && (1 << 16..1 << 47).contains(&address);
-    is_pointer.then(|| read_array(heap.memory, ProcessAddress(address), N as u64, u64::MAX)?.try_into().ok())?
+    is_pointer
+        .then(|| read_array(heap.memory, ProcessAddress(address), N as u64, u64::MAX)?.try_into().ok())?
 }
 
 fn field_of_type(heap: Heap<'_>, object: Tagged, wanted: u16) -> Option<Tagged> {
@@ -86,7 +87,8 @@ fn code_at(heap: Heap<'_>, address: u64, module: u64) -> Option<(Range<u64>, i32
 /// From version 13 on, functions are inlined by default.
 fn read_scopes(heap: Heap<'_>, fields: [u64; 8], index: u32) -> Option<Scopes> {
     // The sizes of the tables. The last of them comes first in memory.
-    let [.., relocations, positions, inlinings, _, traps, _, _] = bytemuck::cast::<_, [u32; 16]>(fields).map(u64::from);
+    let [.., relocations, positions, inlinings, _, traps, _, _] =
+        bytemuck::cast::<_, [u32; 16]>(fields).map(u64::from);
     (heap.build.version.0 >= 13 && inlinings > 0).then_some(())?;
     let tables = ProcessAddress(fields[3]) + (traps + relocations);
     let tables = read_array::<u8>(heap.memory, tables, positions + inlinings, MAX_TABLE_BYTES)?;
@@ -100,7 +102,8 @@ fn read_scopes(heap: Heap<'_>, fields: [u64; 8], index: u32) -> Option<Scopes> {
         ((caller as usize) < scopes.scopes.len()).then_some(())?;
         scopes.add_scope(Scope { caller, function: u32::from_le_bytes(*entry.first_chunk()?), position: 0 });
     }
-    positions::decode(positions, heap.build.version.0).for_each(|(offset, position)| scopes.add_place(offset, scope_of(position)));
+    positions::decode(positions, heap.build.version.0)
+        .for_each(|(offset, position)| scopes.add_place(offset, scope_of(position)));
     Some(scopes)
 }
 
@@ -125,7 +128,10 @@ pub(super) fn find(heap: Heap<'_>, in_frame: Tagged, pc: u64) -> Option<WasmCode
         let in_vector = || {
             code_at(heap, words::<1>(heap, start).filter(|_| start < end)?[0], address)?;
             let count = ((end - start) / 8).min(MAX_UNSORTED);
-            read_array(heap.memory, ProcessAddress(end - 8 * count), count, count)?.into_iter().rev().find_map(holding)
+            read_array(heap.memory, ProcessAddress(end - 8 * count), count, count)?
+                .into_iter()
+                .rev()
+                .find_map(holding)
         };
         in_tree().or_else(in_vector)
     })?;

@@ -9,6 +9,8 @@
 #include "step.h"
 
 #define INSTRUCTIONS_AHEAD 48
+// Enough for a compiler's prologue and epilogue.
+#define FEW_INSTRUCTIONS_AHEAD 14
 // To finish an epilogue that has begun.
 #define SPARE_INSTRUCTIONS 16
 
@@ -158,7 +160,8 @@ GLOBAL int follow_instruction(u32 slot) {
     if (next->is_memory && next->base == R_BP)
         ahead->uses_bp = 1;
     if ((opcode | 7) == 0x57)
-        return next->base == R_BP ? AHEAD_BUILDS_FRAME : push_ahead(ahead, *register_ahead(ahead, next->base));
+        return next->base == R_BP ? AHEAD_BUILDS_FRAME
+                                  : push_ahead(ahead, *register_ahead(ahead, next->base));
     if ((opcode | 7) == 0x5f)
         return pop_ahead(walk, next->base);
     switch (opcode) {
@@ -194,8 +197,9 @@ GLOBAL int follow_instruction(u32 slot) {
         return write_ahead(ahead, next->reg, is_top ? word_ahead(walk, *sp) : 0);
     case 0x8d:
         // An index drops arguments, and the return address is pushed again.
-        return write_ahead(ahead, next->reg,
-                           next->base == NO_REGISTER ? 0 : *register_ahead(ahead, next->base) + next->displacement);
+        return write_ahead(
+            ahead, next->reg,
+            next->base == NO_REGISTER ? 0 : *register_ahead(ahead, next->base) + next->displacement);
     case 0xc2:
     case 0xc3:
         return AHEAD_RETURNS;
@@ -218,7 +222,7 @@ GLOBAL int follow_instruction(u32 slot) {
 }
 
 // Looks ahead of the cursor, and gives an `enum ahead`. It needs the cursor's bp to have been fetched.
-GLOBAL int look_ahead(u32 slot, u64 start, u64 end) {
+GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions) {
     struct walk *walk = walk_of(slot);
     if (!walk)
         return AHEAD_UNKNOWN;
@@ -242,7 +246,7 @@ GLOBAL int look_ahead(u32 slot, u64 start, u64 end) {
         u64 is_rising = ahead->registers[R_SP] > sp;
         if (ahead->registers[R_SP] > ahead->highest_sp)
             ahead->highest_sp = ahead->registers[R_SP];
-        if (count >= INSTRUCTIONS_AHEAD && !(is_rising | ahead->pops_bp))
+        if (count >= instructions && !(is_rising | ahead->pops_bp))
             break;
     }
     ahead->top = word_ahead(walk, ahead->registers[R_SP]);
@@ -261,17 +265,20 @@ GLOBAL int follows_call(u64 address) {
         return 0;
     // An indirect one has its opcode 2, 3, 4, 6 or 7 bytes before its end.
     return (u8)(code >> 24) == 0xe8 || (code >> 48 & 0xf8ff) == 0xd0ff || (code >> 48 & 0xf8ff) == 0x10ff ||
-           (code >> 40 & 0xf8ff) == 0x50ff || (code >> 40 & 0xffff) == 0x14ff || (code >> 32 & 0xffff) == 0x54ff ||
-           (code >> 16 & 0x78ff) == 0x10ff || (code >> 8 & 0xffff) == 0x94ff;
+           (code >> 40 & 0xf8ff) == 0x50ff || (code >> 40 & 0xffff) == 0x14ff ||
+           (code >> 32 & 0xffff) == 0x54ff || (code >> 16 & 0x78ff) == 0x10ff ||
+           (code >> 8 & 0xffff) == 0x94ff;
 }
 
 enum frame_state { FRAME_BUILT, FRAME_LEFT, FRAME_UNSURE };
 
-// For interrupted code that has no rule but its frame pointer. Without a frame of its own, it is stepped here.
+// For interrupted code that has no rule but its frame pointer. Without a frame of its own, it is stepped
+// here.
 INLINE enum frame_state leave_if_frameless(u32 slot, struct walk *walk) {
     const struct lookahead *ahead = LOOKAHEAD(walk);
-    int verdict = look_ahead(slot, 0, ~0ULL);
-    if (ahead->pops_bp || verdict == AHEAD_CALLS || ahead->top >> USER_ADDRESS_BITS || !follows_call(ahead->top))
+    int verdict = look_ahead(slot, 0, ~0ULL, INSTRUCTIONS_AHEAD);
+    if (ahead->pops_bp || verdict == AHEAD_CALLS || ahead->top >> USER_ADDRESS_BITS ||
+        !follows_call(ahead->top))
         return FRAME_BUILT;
     if (verdict != AHEAD_BUILDS_FRAME && verdict != AHEAD_RETURNS)
         return FRAME_UNSURE;
