@@ -47,7 +47,7 @@ INLINE u32 *notes_in(struct rule *rule) {
 INLINE void note_call_site(struct walk *walk, u32 first, u32 second, u32 third) {
     struct cached_rule *cached = cache_entry(walk, walk->cursor.pc - 1);
     u32 *notes = notes_in(&cached->rule);
-    if (CACHES_RULES && cached->address == walk->cursor.pc - 1)
+    if (cached->address == walk->cursor.pc - 1)
         notes[0] = first, notes[1] = second, notes[2] = third;
 }
 

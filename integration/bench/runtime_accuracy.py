@@ -81,7 +81,7 @@ def of_cpu_prof(text: str) -> Shares:
 
 def innermost(sample: profilers.Sample) -> str | None:
     # V8's profiler gives the collector's samples no stack, and has stopped when it writes its file.
-    if any("Heap::CollectGarbage" in name or name == "node::ReallyExit" for name in sample.names):
+    if any("Heap::CollectGarbage" in name or name == "disableCPUProfiler" for name in sample.names):
         return None
     frames = zip(sample.frame_types, sample.names, strict=True)
     is_function = {

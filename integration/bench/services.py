@@ -1,4 +1,4 @@
-"""A Java and a Node.js service as people run them, and their load. `scripts/test` installs their libraries."""
+"""A Java and a Node.js service, and their load. `scripts/test` installs their libraries."""
 
 import os
 import signal

@@ -14,7 +14,7 @@ use profcol_profiler::{Counter, Follow, Gauge, Profiler, Replay, Settings, Sink,
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 /// The most common kinds are kept.
-const MAX_WALKS: usize = 16;
+const MAX_WALKS: usize = 6;
 
 #[derive(Default)]
 struct Results {

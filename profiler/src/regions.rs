@@ -277,7 +277,7 @@ mod tests {
     }
 
     #[test]
-    fn a_claim_cuts_the_regions_that_it_lies_in() {
+    fn a_claim_cuts_the_regions_that_it_lies_in_and_covers_their_gaps() {
         let mut regions = Regions::default();
         [code(10, 40, 1), code(50, 60, 2)].into_iter().for_each(|code| regions.underlay(code));
         regions.all_mut().iter_mut().for_each(|region| region.rules = Rules::FramePointers);
@@ -291,7 +291,15 @@ mod tests {
             |it: &Extent| (it.start, it.end, it.kind == ExtentKind::Runtime as u32 && it.target as u8 == 3);
         assert_eq!(
             extents.iter().map(shape).collect::<Vec<_>>(),
-            [(10, 15, false), (15, 20, true), (20, 30, false), (30, 55, true), (55, 60, false)]
+            [
+                (10, 15, false),
+                (15, 20, true),
+                (20, 30, false),
+                (30, 40, true),
+                (40, 50, true),
+                (50, 55, true),
+                (55, 60, false)
+            ]
         );
     }
 }

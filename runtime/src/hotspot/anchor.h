@@ -8,22 +8,23 @@
 #define MUSL_KEY_ARRAY 0x80
 #define FIRST_KEYS 32
 
-// A call from the VM into Java moves the thread's anchor onto the stack.
-GLOBAL int hotspot_note_anchor(u32 slot, u64 address, int is_on_stack) {
+struct hotspot_anchor {
+    u64 sp, pc, bp;
+};
+
+INLINE void hotspot_note_anchor(struct walk *walk, struct hotspot_anchor *last) {
+    if (last->sp && !last->pc)
+        read_stack(&last->pc, sizeof(last->pc), last->sp - 8);
+    walk->anchor = (struct anchor){hotspot_heap_of(walk, last->pc) ? last->pc : 0, last->sp, last->bp};
+}
+
+// A call from the VM into Java moves the thread's anchor into a wrapper on the stack.
+GLOBAL int hotspot_note_wrapper(u32 slot, u64 wrapper) {
     struct walk *walk = walk_of(slot);
-    struct {
-        u64 sp, pc, bp;
-    } last;
-    if (!walk)
-        return 0;
-    if (is_on_stack)
-        read_stack(&last, sizeof(last), address);
-    else
-        read_user(&last, sizeof(last), address);
-    if (last.sp && !last.pc)
-        read_stack(&last.pc, sizeof(last.pc), last.sp - 8);
-    walk->anchor = (struct anchor){hotspot_heap_of(walk, last.pc) ? last.pc : 0, last.sp, last.bp};
-    return 1;
+    struct hotspot_anchor last;
+    if (walk && !read_stack(&last, sizeof(last), wrapper + HOTSPOT(walk)->offsets.call_wrapper_anchor))
+        hotspot_note_anchor(walk, &last);
+    return 0;
 }
 
 // The VM has its `Thread` under one of the first keys. The bounds of the stack, which it holds, tell which.
@@ -37,7 +38,10 @@ GLOBAL int hotspot_try_thread(u32 slot, u64 key_at) {
     read_user(base_and_size, sizeof(base_and_size), thread + offsets->thread_stack_base);
     if (base_and_size[0] - walk->cursor.registers[SP] >= base_and_size[1] || base_and_size[1] >> 32)
         return 0;
-    return hotspot_note_anchor(slot, thread + offsets->thread_anchor, 0);
+    struct hotspot_anchor last;
+    read_user(&last, sizeof(last), thread + offsets->thread_anchor);
+    hotspot_note_anchor(walk, &last);
+    return 1;
 }
 
 GLOBAL int hotspot_anchor(u32 slot) {

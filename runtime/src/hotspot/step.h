@@ -158,7 +158,7 @@ GLOBAL int hotspot_step(u32 slot) {
     u64 wrapper;
     if (pc == HOTSPOT(walk)->call_stub_return &&
         !read_stack(&wrapper, sizeof(wrapper), walk->cursor.registers[BP] - CALL_WRAPPER_SLOT))
-        hotspot_note_anchor(slot, wrapper + offsets->call_wrapper_anchor, 1);
+        hotspot_note_wrapper(slot, wrapper);
     walk->found = (struct rule){.kind = RULE_KIND_FRAME_POINTER};
     return GO_ON;
 }

@@ -5,7 +5,7 @@
 
 #define CODE_BYTES_AHEAD 128
 #define MAX_INSTRUCTION_BYTES 16
-#define MAX_PREFIXES 4
+#define MAX_PREFIXES 8
 
 enum { REX_B = 1, REX_R = 4, REX_W = 8 };
 
