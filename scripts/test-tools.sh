@@ -24,7 +24,6 @@ install_test_tools() {
     command -v go >/dev/null || install_missing golang-go
     command -v npm >/dev/null || install_missing nodejs npm
     [ -d "$TOOLS/node" ] || npm install --silent --prefix "$TOOLS/node" eslint@9 @eslint/js@9 globals@16
-    command -v javac >/dev/null || install_missing default-jdk-headless
     command -v mvn >/dev/null || install_missing maven
     from_conda_forge jdk25 openjdk=25
     from_conda_forge node26 nodejs=26

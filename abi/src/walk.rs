@@ -79,7 +79,7 @@ pub struct Walk {
     /// The object or frame that a stepper has read last.
     pub object: [u8; OBJECT_BUFFER_BYTES],
     /// For the architecture's look at the instructions ahead.
-    pub lookahead: [u64; 48],
+    pub lookahead: [u64; 80],
     pub sample: SampleHeader,
     /// Kernel frames, user frames, and then sections.
     pub words: [u64; MAX_WORDS],

@@ -79,16 +79,17 @@ def of_cpu_prof(text: str) -> Shares:
     return shares
 
 
+def is_function(kind: str, name: str) -> bool:
+    """Stubs are not."""
+    return "." in name if kind == "jvm" else kind == "v8js" and (name[0] != "(" or name == "(anonymous)")
+
+
 def innermost(sample: profilers.Sample) -> str | None:
     # V8's profiler gives the collector's samples no stack, and has stopped when it writes its file.
     if any("Heap::CollectGarbage" in name or name == "disableCPUProfiler" for name in sample.names):
         return None
     frames = zip(sample.frame_types, sample.names, strict=True)
-    is_function = {
-        "jvm": lambda name: "." in name,
-        "v8js": lambda name: name[0] != "(" or name == "(anonymous)",
-    }
-    return next((name for kind, name in frames if kind in is_function and is_function[kind](name)), None)
+    return next((name for kind, name in frames if is_function(kind, name)), None)
 
 
 def largest_difference(ours: Shares, theirs: Shares) -> str:

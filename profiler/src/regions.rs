@@ -42,6 +42,8 @@ pub(crate) struct Claims {
     pub ranges: Vec<Claim>,
     /// The layout of the runtime that steps all other generated code.
     pub of_generated_code: Option<u8>,
+    /// A runtime is about to claim generated code, so walks through any are handed over.
+    pub are_awaited: bool,
 }
 
 impl Claims {
@@ -186,8 +188,11 @@ impl Regions {
     /// What BPF is given. A region that has not been needed yet is left out, and so misses.
     pub fn publish(&mut self, generation: Generation, now: Timestamp, claims: &Claims) -> Vec<Extent> {
         let mut extents = Vec::new();
-        let is_known =
-            |region: &&mut Region| region.rules.target() != Target::Pending && region.unsteady_until <= now;
+        let is_known = |region: &&mut Region| {
+            region.rules.target() != Target::Pending
+                && region.unsteady_until <= now
+                && !(claims.are_awaited && region.is_anonymous())
+        };
         for region in self.0.iter_mut().filter(is_known) {
             region.published_in.get_or_insert(generation);
             let mut reached = region.start;
@@ -285,7 +290,7 @@ mod tests {
         let extents = regions.publish(
             Generation(1),
             Timestamp(0),
-            &Claims { ranges: vec![claim(15, 20), claim(30, 55)], of_generated_code: None },
+            &Claims { ranges: vec![claim(15, 20), claim(30, 55)], ..Claims::default() },
         );
         let shape =
             |it: &Extent| (it.start, it.end, it.kind == ExtentKind::Runtime as u32 && it.target as u8 == 3);

@@ -95,6 +95,11 @@ pub trait Instance {
         false
     }
 
+    /// Whether it is about to have claims. Generated code is then not given to BPF, which would walk it wrongly.
+    fn is_starting(&self) -> bool {
+        false
+    }
+
     /// Until it is, [`Self::refresh`] is called at growing intervals.
     fn is_settled(&self) -> bool {
         true

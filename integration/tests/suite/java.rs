@@ -28,7 +28,7 @@ pub fn add(suite: &mut Suite) {
         }
     }
     suite.on(Kernel::OLDEST, "java::small_methods::25", |case| small_methods(case, NEWEST));
-    tests!(suite.here: a_vm_that_is_already_running, code_without_unwind_data_costs_only_its_own_callers);
+    tests!(suite.here: stubs_have_their_real_callers, a_vm_that_is_already_running, code_without_unwind_data_costs_only_its_own_callers);
 }
 
 /// Compiles the fixtures, and gives the `java` command.
@@ -139,5 +139,25 @@ fn code_without_unwind_data_costs_only_its_own_callers(case: &Case) {
         let inner =
             "Chain.main;Chain.inUndescribedCode;[frames without unwind data];Java_Chain_inUndescribedCode;";
         sample.is_complete() && sample.chain().contains(inner)
+    });
+}
+
+fn stubs_have_their_real_callers(case: &Case) {
+    let java = prepare(case, NEWEST);
+    let javac = tools::cache().join("jdk25/lib/jvm/bin/javac");
+    case.shell(&format!(r#"'{}' -d . "$FIXTURES/java/stubs/Stubs.java""#, javac.display()));
+    let through = |flags: &str, way: &str, stub: &str, is_right: fn(&str) -> bool| {
+        case.record("", &format!("{java} {flags} '-XX:CompileCommand=dontinline,Stubs::*' Stubs {way}"));
+        let recording = case.recording("out.otlp").only(|sample| sample.chain().contains(stub));
+        recording.assert_share(0.99, |sample| sample.is_complete());
+        recording.only(|sample| sample.is_complete()).assert_share(1.0, |sample| is_right(&sample.chain()));
+    };
+    through("", "exceptions", "ExceptionBlob", |chain| {
+        chain.contains("Stubs.main;Stubs.catcher;ExceptionBlob;")
+            && chain.matches("ExceptionBlob").count() == 1
+    });
+    through("-XX:+UseZGC", "handles", "invokeBasic", |chain| !chain.contains("Stubs.allocate;"));
+    through("--enable-native-access=ALL-UNNAMED", "upcalls", "upcall_stub", |chain| {
+        chain.contains("Stubs.sortUntil;") && chain.contains(";libc;upcall_stub;")
     });
 }

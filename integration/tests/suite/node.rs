@@ -26,7 +26,7 @@ pub fn add(suite: &mut Suite) {
         }
     }
     suite.on(Kernel::OLDEST, "node::small_functions::26", |case| small_functions(case, NEWEST));
-    tests!(suite.here: a_process_that_is_already_running);
+    tests!(suite.here: builtins_keep_their_inlined_callers, a_process_that_is_already_running);
 }
 
 /// Copies the fixtures, and gives the lines that set `$NODE`.
@@ -117,4 +117,19 @@ fn a_process_that_is_already_running(case: &Case) {
     ));
     assert_chain(&case.recording("out.otlp"), &["node::Start"], PLACES);
     assert!(output.contains(", whose frames are read in BPF"), "{output}");
+}
+
+fn builtins_keep_their_inlined_callers(case: &Case) {
+    let setup = prepare(case, NEWEST) + r#"; cp "$FIXTURES/node/builtins.mjs" 'ä b.mjs'"#;
+    let is_called_by_inner = |name: &str| {
+        ["Builtins_JsonStringify", "Builtins_Adaptor", "Builtins_MathHypot"]
+            .iter()
+            .any(|it| name.starts_with(it))
+    };
+    let recording = record(case, &setup, "'ä b.mjs'")
+        .only(|sample| sample.frames.iter().any(|frame| is_called_by_inner(&frame.name)));
+    recording.assert_share(1.0, |sample| {
+        sample.is_complete()
+            && sample.frames.iter().any(|frame| frame.name == "inner" && frame.file.ends_with("/ä b.mjs"))
+    });
 }

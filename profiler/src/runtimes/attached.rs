@@ -17,6 +17,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// Most processes are gone by the time that the wait is this long, and before they could publish anything.
 const WAIT_OF_THE_SETTLED: Duration = Duration::from_millis(32);
 const MAX_LOOKS_FOR_MISSES: u8 = 8;
+/// A runtime that is still starting after so many quick looks is taken to be stuck.
+const MAX_LOOKS_WHILE_STARTING: u16 = 5000;
 const MAX_CLAIMS: usize = 4096;
 const BYTES_PER_INSTANCE: usize = 1024;
 
@@ -68,6 +70,7 @@ pub(crate) struct Attached {
     wait: Duration,
     /// Since it last mapped generated code.
     looks_for_misses: u8,
+    looks_while_starting: u16,
 }
 
 pub(super) fn layout_of(runtime: usize, instance: &dyn Instance) -> Option<Layout> {
@@ -165,6 +168,11 @@ impl Attached {
     /// now walked in another way.
     pub(super) fn collect(&mut self, regions: &Regions) -> Option<Vec<Range<ProcessAddress>>> {
         let (mut layouts, mut claims) = (Vec::<Layout>::new(), Claims::default());
+        let is_starting = self.entries.iter().any(|entry| entry.instance.is_starting());
+        if is_starting && self.looks_while_starting < MAX_LOOKS_WHILE_STARTING {
+            self.looks_while_starting += 1;
+            (self.wait, claims.are_awaited) = (Duration::ZERO, true);
+        }
         for entry in &mut self.entries {
             let Some(layout) = layout_of(entry.runtime, &*entry.instance) else {
                 entry.role = Role::Unknown;

@@ -14,7 +14,7 @@ pub enum HotspotObject {
     Stub,
     /// It stands for the frames of a virtual thread that are in the heap.
     Unmounted,
-    /// An `nmethod` that has no frame yet, so that nothing inlined runs.
+    /// An `nmethod` that has no frame yet, or is looking for a handler, so that nothing inlined runs.
     Entered,
 }
 
@@ -45,6 +45,7 @@ pub struct HotspotOffsets {
     pub nmethod_bytes: u16,
     pub nmethod_compile_id: u16,
     pub nmethod_stubs: u16,
+    pub nmethod_exception_handler: u16,
     pub nmethod_original_pc: u16,
     pub method_const: u16,
     pub const_method_bytes: u16,
@@ -61,7 +62,7 @@ pub struct HotspotOffsets {
     pub call_wrapper_anchor: u16,
     pub thread_anchor: u16,
     pub thread_stack_base: u16,
-    pub unused: [u16; 3],
+    pub unused: [u16; 2],
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

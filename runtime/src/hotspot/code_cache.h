@@ -55,7 +55,7 @@ GLOBAL int hotspot_is_return_address(u32 slot, u64 address) {
     struct walk *walk = walk_of(slot);
     if (!walk || !hotspot_heap_of(walk, address))
         return 0;
-    return hotspot_is_interpreter(walk, address) || follows_call(address);
+    return hotspot_is_interpreter(walk, address) || has_call_before(address);
 }
 
 INLINE bool hotspot_enter(struct walk *walk, u64 pc, u64 sp, u64 bp) {
@@ -72,7 +72,12 @@ INLINE bool hotspot_leave_frame(struct walk *walk, u64 at) {
     return stack_word(walk, at - 8, &bp) && stack_word(walk, at, &pc) && hotspot_enter(walk, pc, at + 8, bp);
 }
 
-// Steps to the first return address from `at` on, where more has been pushed than the frame's size says.
+// The same, of the stack as it will be where the look ahead has ended.
+INLINE bool hotspot_leave_frame_ahead(struct walk *walk, u64 at) {
+    return hotspot_enter(walk, word_ahead(walk, at), at + 8, word_ahead(walk, at - 8));
+}
+
+// Steps to the first return address from `at` on.
 GLOBAL int hotspot_search_caller(u32 slot, u64 at) {
     struct walk *walk = walk_of(slot);
     if (!walk)
@@ -90,4 +95,10 @@ GLOBAL int hotspot_search_caller(u32 slot, u64 at) {
         }
     }
     return END_BAD_FRAME;
+}
+
+// What it finds can be left over from an earlier call, so the stack is marked.
+INLINE int hotspot_guess_caller(u32 slot, struct walk *walk, u64 at) {
+    add_raw_frame_of(walk, GAP_UNSURE, 0, 0, 0);
+    return hotspot_search_caller(slot, at);
 }

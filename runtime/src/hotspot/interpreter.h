@@ -45,7 +45,7 @@ INLINE int hotspot_step_frameless_method(u32 slot, struct walk *walk) {
     const struct lookahead *ahead = LOOKAHEAD(walk);
     const u64 *registers = walk->cursor.registers;
     int verdict = look_ahead(slot, HOTSPOT(walk)->interpreter_start, HOTSPOT(walk)->interpreter_end,
-                             INSTRUCTIONS_AHEAD);
+                             INSTRUCTIONS_AHEAD, 0);
     u8 through = verdict == AHEAD_JUMPS_INDIRECTLY ? jump_register(ahead) : NO_REGISTER;
     u64 pc = ahead->top;
     u64 sp = ahead->loaded_sp;

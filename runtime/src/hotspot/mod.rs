@@ -54,24 +54,31 @@ fn recognize(Executable { elf, .. }: &Executable, _: &Options) -> Option<Rc<dyn 
 }
 
 impl Library {
-    fn read_vm(&self, Loaded { process, bias, .. }: &Loaded<'_>) -> Result<Vm, Fault> {
+    /// A process's own `tables` serve others only once they have led to a running VM.
+    fn read_vm(
+        &self,
+        Loaded { process, bias, .. }: &Loaded<'_>,
+        own_tables: &mut Option<Arc<Tables>>,
+    ) -> Result<Vm, Fault> {
         let exports = self.exports.clone().ok_or(Fault::Lacks("the layout of its tables".to_owned()))?;
-        let (bias, known, stub_list) = (*bias, self.tables.get().cloned(), self.stub_list);
+        let (bias, known, stub_list) =
+            (*bias, self.tables.get().cloned().or(own_tables.take()), self.stub_list);
         let memory = process.own_memory().ok_or(Fault::Unreadable)?;
         let read = memory.inspect(move |memory| {
             let tables = known.or_else(|| exports.read(memory, bias).map(Arc::new)).ok_or(Fault::Starting)?;
             Ok((Vm::read(&tables, memory, bias, stub_list), tables))
         });
         let (vm, tables) = read.ok_or(Fault::Unreadable)??;
-        // A process whose tables were corrupt must not spoil those of others.
+        *own_tables = vm.is_err().then(|| tables.clone());
         vm.inspect(|_| drop(self.tables.set(tables)))
     }
 }
 
 impl Runtime for Library {
     fn attach(self: Rc<Self>, loaded: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
-        let (namer, from_perf_map) = (self.read_vm(loaded).map(Namer::new), Names::new(&COMPILER, loaded));
-        Ok(Box::new(HotSpot { library: self, namer, from_perf_map }))
+        let (mut own_tables, from_perf_map) = (None, Names::new(&COMPILER, loaded));
+        let namer = self.read_vm(loaded, &mut own_tables).map(Namer::new);
+        Ok(Box::new(HotSpot { library: self, own_tables, namer, from_perf_map }))
     }
 
     fn reads_perf_maps(&self) -> bool {
@@ -81,6 +88,7 @@ impl Runtime for Library {
 
 struct HotSpot {
     library: Rc<Library>,
+    own_tables: Option<Arc<Tables>>,
     namer: Result<Namer, Fault>,
     from_perf_map: Names,
 }
@@ -95,13 +103,17 @@ impl Instance for HotSpot {
         heaps.map(|heap| ProcessAddress(heap.start)..ProcessAddress(heap.start) + heap.bytes.into()).collect()
     }
 
+    fn is_starting(&self) -> bool {
+        matches!(self.namer, Err(Fault::Starting))
+    }
+
     fn is_settled(&self) -> bool {
         !matches!(self.namer, Err(Fault::Starting | Fault::Unreadable))
     }
 
     fn refresh(&mut self, loaded: &Loaded<'_>) {
         if !self.is_settled() {
-            self.namer = self.library.read_vm(loaded).map(Namer::new);
+            self.namer = self.library.read_vm(loaded, &mut self.own_tables).map(Namer::new);
         }
     }
 

@@ -80,6 +80,7 @@ impl Tables {
             nmethod_bytes: self.get("nmethod")?,
             nmethod_compile_id: self.get("nmethod::_compile_id")?,
             nmethod_stubs: self.get("nmethod::_stub_offset")?,
+            nmethod_exception_handler: self.get("nmethod::_exception_offset")?,
             nmethod_original_pc: self.get("nmethod::_orig_pc_offset")?,
             method_const: self.get("Method::_constMethod")?,
             const_method_bytes: self.get("ConstMethod")?,
@@ -97,7 +98,7 @@ impl Tables {
             call_wrapper_anchor: self.get("JavaCallWrapper::_anchor")?,
             thread_anchor: self.get("JavaThread::_anchor")?,
             thread_stack_base: self.any(&["JavaThread::_stack_base", "Thread::_stack_base"])?,
-            unused: [0; 3],
+            unused: [0; 2],
         })
     }
 

@@ -1,5 +1,7 @@
 //! Reads a script's name, and finds its lines in its source. V8 seldom has its own list of them.
 
+use percent_encoding::percent_decode_str;
+
 use super::heap::{Heap, Tagged, Units};
 
 const SOURCE: u16 = 8;
@@ -58,7 +60,9 @@ impl Script {
         line_ends.shrink_to_fit();
         let name = heap.name(heap.field(script, NAME)?).unwrap_or_default();
         let read = Self {
-            file: name.strip_prefix("file://").unwrap_or(&name).to_owned(),
+            file: name
+                .strip_prefix("file://")
+                .map_or(name.clone(), |path| percent_decode_str(path).decode_utf8_lossy().into()),
             first_line: heap.field(script, LINE_OFFSET)?.integer()?.saturating_add(1),
             line_ends,
             wasm_names: Vec::new(),

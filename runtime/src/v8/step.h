@@ -21,12 +21,15 @@ INLINE void v8_add_frame(u32 slot, struct walk *walk, u32 position, u32 flags) {
         const struct v8_layout *v8 = LAYOUT(walk, v8_layout);
         u64 bytecode = V8_FRAME(V8_BYTECODE_SLOT);
         u64 data = user_word(user_word(function - 1 + v8->function_shared) - 1 + V8_FUNCTION_DATA);
-        if ((u16)user_word(user_word(bytecode - 1) - 1 + V8_INSTANCE_TYPE) != v8->bytecode_type)
+        bool is_bytecode =
+            (u16)user_word(user_word(bytecode - 1) - 1 + V8_INSTANCE_TYPE) == v8->bytecode_type;
+        bool seems_interpreted = bytecode % 8 == 1 && !(u32)V8_FRAME(V8_BYTECODE_OFFSET_SLOT);
+        if (!is_bytecode && flags)
             kind = V8_OBJECT_LIKELY;
+        else if (!is_bytecode && !seems_interpreted)
+            return;
         else if (data != bytecode && user_word(data - 1 + v8->baseline_bytecode) != bytecode)
             function = 0;
-        if (kind == V8_OBJECT_LIKELY && !flags)
-            return;
     }
     v8_add_function(slot, function, position, kind | flags);
 }
@@ -62,9 +65,13 @@ INLINE bool v8_is_frameless(u32 slot, struct walk *walk, int verdict, bool is_ge
     if (is_generated)
         return verdict == AHEAD_CALLS && v8_is_in_baseline_prologue(ahead, walk->cursor.pc);
     // A slot that a stub has not written yet can still hold the return address of an earlier call.
-    bool owns_frame = verdict == AHEAD_CALLS || (ahead->uses_bp && !(V8_FRAME(V8_MARKER_SLOT) & 1));
-    return !owns_frame && !(ahead->top >> USER_ADDRESS_BITS) && !find_rule(slot, ahead->top) &&
-           walk->found.kind == RULE_KIND_RUNTIME && follows_call(ahead->top);
+    u64 marker = V8_FRAME(V8_MARKER_SLOT);
+    if (verdict == AHEAD_CALLS || (ahead->uses_bp && !(marker & 1)) || ahead->top >> USER_ADDRESS_BITS ||
+        find_rule(slot, ahead->top) || walk->found.kind != RULE_KIND_RUNTIME)
+        return 0;
+    // A caller in generated code would have the frame, and that would not be a stub's.
+    bool is_stubs = !(marker & 1) && marker != 2ULL * LAYOUT(walk, v8_layout)->wasm_frame;
+    return !(is_stubs && is_generated_code(walk)) && follows_call(ahead->top);
 }
 
 // While a frame is deoptimised it is off the stack. The `Deoptimizer`, which the builtin has pushed, has its
@@ -110,7 +117,8 @@ GLOBAL int v8_step(u32 slot) {
 
     if (!walk->cursor.after_call) {
         const struct lookahead *ahead = LOOKAHEAD(walk);
-        int verdict = look_ahead(slot, 0, ~0ULL, is_generated ? FEW_INSTRUCTIONS_AHEAD : INSTRUCTIONS_AHEAD);
+        int verdict =
+            look_ahead(slot, 0, ~0ULL, is_generated ? FEW_INSTRUCTIONS_AHEAD : INSTRUCTIONS_AHEAD, 0);
         if (v8_is_frameless(slot, walk, verdict, is_generated)) {
             // The frame that an epilogue has just left is still below the stack.
             u64 function = registers[V8_FUNCTION_REGISTER];
@@ -128,7 +136,7 @@ GLOBAL int v8_step(u32 slot) {
                               registers[BP]);
             return STEPPED;
         }
-        if (verdict == AHEAD_BUILDS_FRAME && !ahead->pops_bp && is_generated)
+        if (verdict == AHEAD_BUILDS_FRAME && !ahead->pops_bp)
             add_raw_frame_of(walk, GAP_UNSURE, 0, 0, 0);
     }
     if (!has_bp)

@@ -13,6 +13,7 @@
 #define FEW_INSTRUCTIONS_AHEAD 14
 // To finish an epilogue that has begun.
 #define SPARE_INSTRUCTIONS 16
+#define STORED_WORDS 16
 
 enum { R_AX, R_CX, R_DX, R_BX, R_SP, R_BP, R_SI, R_DI, R_13 = 13, NO_REGISTER = 16 };
 
@@ -34,11 +35,12 @@ struct lookahead {
     u64 end;
     // By their numbers in the encoding. One whose value is not known is 0.
     u64 registers[16];
-    // The last word that was pushed, which the stack does not have yet, and its address.
-    u64 pushed;
-    u64 pushed_at;
-    // Where bp will first be stored, or 0.
-    u64 bp_stored_at;
+    // The words that will be stored on the stack, by the low bits of their addresses.
+    struct {
+        u64 address, word;
+    } stored[STORED_WORDS];
+    // sp at the first call that was passed, or 0.
+    u64 sp_at_call;
     u64 highest_sp;
     // The value that sp was loaded with from another register than bp, or 0.
     u64 loaded_sp;
@@ -46,7 +48,6 @@ struct lookahead {
     u64 top;
     u64 code_start;
     struct instruction instruction;
-    u16 written;
     u8 rex;
     u8 pops_bp;
     u8 uses_bp;
@@ -89,10 +90,10 @@ GLOBAL int fetch_operands(u32 slot, u32 offset) {
 INLINE u64 word_ahead(struct walk *walk, u64 address) {
     const struct lookahead *ahead = LOOKAHEAD(walk);
     u64 word = 0;
-    if (address == ahead->pushed_at)
-        return ahead->pushed;
-    if (address == ahead->bp_stored_at)
-        return walk->cursor.registers[BP];
+    u64 index = address / 8;
+    OPAQUE(index);
+    if (ahead->stored[index % STORED_WORDS].address == address)
+        return ahead->stored[index % STORED_WORDS].word;
     read_stack(&word, sizeof(word), address);
     return word;
 }
@@ -102,15 +103,29 @@ INLINE u64 *register_ahead(struct lookahead *ahead, u64 number) {
     return &ahead->registers[number % 16];
 }
 
-INLINE int push_ahead(struct lookahead *ahead, u64 word) {
-    ahead->pushed = word;
-    ahead->pushed_at = ahead->registers[R_SP] -= 8;
+INLINE int store_ahead(struct lookahead *ahead, u64 address, u64 word) {
+    u64 index = address / 8;
+    OPAQUE(index);
+    ahead->stored[index % STORED_WORDS].address = address;
+    ahead->stored[index % STORED_WORDS].word = word;
     return GO_ON;
+}
+
+INLINE int push_ahead(struct lookahead *ahead, u64 word) {
+    ahead->registers[R_SP] -= 8;
+    return store_ahead(ahead, ahead->registers[R_SP], word);
+}
+
+// The address of the instruction's operand if that is a fixed distance from sp, or else 0.
+INLINE u64 slot_ahead(const struct lookahead *ahead) {
+    const struct instruction *next = &ahead->instruction;
+    return next->is_memory && next->base == R_SP && !next->has_index
+               ? ahead->registers[R_SP] + next->displacement
+               : 0;
 }
 
 INLINE int write_ahead(struct lookahead *ahead, u8 number, u64 word) {
     *register_ahead(ahead, number) = word;
-    ahead->written |= 1 << number % 16;
     return number == R_SP && !word ? AHEAD_UNKNOWN : GO_ON;
 }
 
@@ -132,18 +147,6 @@ INLINE int move_ahead(struct walk *walk, u8 to, u8 from) {
     if (to == R_SP && from != R_BP)
         ahead->loaded_sp = word;
     return write_ahead(ahead, to, word);
-}
-
-INLINE int store_ahead(struct lookahead *ahead) {
-    const struct instruction *store = &ahead->instruction;
-    u64 address = ahead->registers[R_SP] + store->displacement;
-    if (store->base != R_SP || store->has_index)
-        return GO_ON;
-    if (store->reg == R_BP && !ahead->bp_stored_at)
-        ahead->bp_stored_at = address;
-    else if (!store->displacement)
-        ahead->pushed = *register_ahead(ahead, store->reg), ahead->pushed_at = address;
-    return GO_ON;
 }
 
 // Does what the instruction that was fetched does.
@@ -189,12 +192,14 @@ GLOBAL int follow_instruction(u32 slot) {
     case 0x2b:
         return next->reg == R_SP ? AHEAD_UNKNOWN : GO_ON;
     case 0x89:
-        return next->is_memory ? store_ahead(ahead) : move_ahead(walk, next->base, next->reg);
+        if (!next->is_memory)
+            return move_ahead(walk, next->base, next->reg);
+        return slot_ahead(ahead) ? store_ahead(ahead, slot_ahead(ahead), *register_ahead(ahead, next->reg))
+                                 : GO_ON;
     case 0x8b:
         if (!next->is_memory)
             return move_ahead(walk, next->reg, next->base);
-        bool is_top = next->base == R_SP && !next->has_index && !next->displacement;
-        return write_ahead(ahead, next->reg, is_top ? word_ahead(walk, *sp) : 0);
+        return write_ahead(ahead, next->reg, slot_ahead(ahead) ? word_ahead(walk, slot_ahead(ahead)) : 0);
     case 0x8d:
         // An index drops arguments, and the return address is pushed again.
         return write_ahead(
@@ -214,7 +219,7 @@ GLOBAL int follow_instruction(u32 slot) {
         return ahead->pc >= ahead->start && ahead->pc < ahead->end ? GO_ON : AHEAD_JUMPS_OUT;
     case 0xff:
         if (group == PUSH)
-            return push_ahead(ahead, 0);
+            return push_ahead(ahead, slot_ahead(ahead) ? word_ahead(walk, slot_ahead(ahead)) : 0);
         return group == CALL ? AHEAD_CALLS : group == JUMP ? AHEAD_JUMPS_INDIRECTLY : GO_ON;
     default:
         return GO_ON;
@@ -222,7 +227,8 @@ GLOBAL int follow_instruction(u32 slot) {
 }
 
 // Looks ahead of the cursor, and gives an `enum ahead`. It needs the cursor's bp to have been fetched.
-GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions) {
+// A call that it passes may never return, and then it goes on in unrelated code of the same function.
+GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions, int passes_calls) {
     struct walk *walk = walk_of(slot);
     if (!walk)
         return AHEAD_UNKNOWN;
@@ -233,8 +239,11 @@ GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions) {
         ahead->registers[number] = by_dwarf_number[number < 8 ? 0x54673120 >> 4 * number & 7 : number];
     ahead->pc = walk->cursor.pc, ahead->start = start, ahead->end = end;
     ahead->highest_sp = by_dwarf_number[SP];
-    ahead->pushed_at = ahead->bp_stored_at = ahead->loaded_sp = ahead->code_start = 0;
-    ahead->written = ahead->pops_bp = ahead->uses_bp = 0;
+    ahead->sp_at_call = ahead->loaded_sp = ahead->code_start = 0;
+    ahead->pops_bp = ahead->uses_bp = 0;
+#pragma unroll
+    for (u32 index = 0; index < STORED_WORDS; index++)
+        ahead->stored[index].address = 0;
     int verdict = GO_ON;
 #pragma nounroll
     for (int count = 0; count < INSTRUCTIONS_AHEAD + SPARE_INSTRUCTIONS && !verdict; count++) {
@@ -243,6 +252,10 @@ GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions) {
             break;
         u64 sp = ahead->registers[R_SP];
         verdict = follow_instruction(slot);
+        if (verdict == AHEAD_CALLS && passes_calls) {
+            ahead->sp_at_call = ahead->sp_at_call ? ahead->sp_at_call : sp;
+            verdict = GO_ON;
+        }
         u64 is_rising = ahead->registers[R_SP] > sp;
         if (ahead->registers[R_SP] > ahead->highest_sp)
             ahead->highest_sp = ahead->registers[R_SP];
@@ -259,7 +272,7 @@ INLINE u8 jump_register(const struct lookahead *ahead) {
 }
 
 // Whether the instruction before `address` can be a call.
-GLOBAL int follows_call(u64 address) {
+INLINE bool has_call_before(u64 address) {
     u64 code;
     if (read_user(&code, sizeof(code), address - sizeof(code)))
         return 0;
@@ -270,13 +283,17 @@ GLOBAL int follows_call(u64 address) {
            (code >> 8 & 0xffff) == 0x94ff;
 }
 
+GLOBAL int follows_call(u64 address) {
+    return has_call_before(address);
+}
+
 enum frame_state { FRAME_BUILT, FRAME_LEFT, FRAME_UNSURE };
 
 // For interrupted code that has no rule but its frame pointer. Without a frame of its own, it is stepped
 // here.
 INLINE enum frame_state leave_if_frameless(u32 slot, struct walk *walk) {
     const struct lookahead *ahead = LOOKAHEAD(walk);
-    int verdict = look_ahead(slot, 0, ~0ULL, INSTRUCTIONS_AHEAD);
+    int verdict = look_ahead(slot, 0, ~0ULL, INSTRUCTIONS_AHEAD, 0);
     if (ahead->pops_bp || verdict == AHEAD_CALLS || ahead->top >> USER_ADDRESS_BITS ||
         !follows_call(ahead->top))
         return FRAME_BUILT;
