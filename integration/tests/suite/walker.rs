@@ -6,11 +6,14 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.here: a_stepper_walks_code_without_frame_pointers);
     suite.on(Kernel::OLDEST, "walker::a_stepper", a_stepper_walks_code_without_frame_pointers);
     suite.only_with_all(true);
-    suite.on(
-        Kernel::OLDEST,
-        "walker::the_verifier_has_half_its_limit_to_spare",
-        the_verifier_has_half_its_limit_to_spare,
-    );
+    // Each version's verifier finds other loops hard.
+    for kernel in Kernel::ALL {
+        suite.on(
+            kernel,
+            "walker::the_verifier_has_half_its_limit_to_spare",
+            the_verifier_has_half_its_limit_to_spare,
+        );
+    }
 }
 
 fn a_stepper_walks_code_without_frame_pointers(case: &Case) {

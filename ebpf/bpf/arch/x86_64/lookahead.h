@@ -42,12 +42,15 @@ struct lookahead {
     // sp at the first call that was passed, or 0.
     u64 sp_at_call;
     u64 highest_sp;
+    u64 last_sp;
     // The value that sp was loaded with from another register than bp, or 0.
     u64 loaded_sp;
     // The word at sp when the look has ended.
     u64 top;
     u64 code_start;
     struct instruction instruction;
+    s16 instructions_left;
+    u8 passes_calls;
     u8 rex;
     u8 pops_bp;
     u8 uses_bp;
@@ -226,6 +229,26 @@ GLOBAL int follow_instruction(u32 slot) {
     }
 }
 
+// Says whether the look goes on. In the loop itself, Linux 6.12's verifier would follow each count of its
+// own.
+GLOBAL int judge_progress(u32 slot, int verdict) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return AHEAD_UNKNOWN;
+    struct lookahead *ahead = LOOKAHEAD(walk);
+    u64 sp = ahead->registers[R_SP];
+    bool is_rising = sp > ahead->last_sp;
+    ahead->last_sp = sp;
+    if (sp > ahead->highest_sp)
+        ahead->highest_sp = sp;
+    if (verdict == AHEAD_CALLS && ahead->passes_calls) {
+        ahead->sp_at_call = ahead->sp_at_call ? ahead->sp_at_call : sp;
+        verdict = GO_ON;
+    }
+    return verdict || --ahead->instructions_left >= 0 || is_rising || ahead->pops_bp ? verdict
+                                                                                     : AHEAD_UNKNOWN;
+}
+
 // Looks ahead of the cursor, and gives an `enum ahead`. It needs the cursor's bp to have been fetched.
 // A call that it passes may never return, and then it goes on in unrelated code of the same function.
 GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions, int passes_calls) {
@@ -238,7 +261,8 @@ GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions, int passes
     for (u32 number = 0; number < 16; number++)
         ahead->registers[number] = by_dwarf_number[number < 8 ? 0x54673120 >> 4 * number & 7 : number];
     ahead->pc = walk->cursor.pc, ahead->start = start, ahead->end = end;
-    ahead->highest_sp = by_dwarf_number[SP];
+    ahead->highest_sp = ahead->last_sp = by_dwarf_number[SP];
+    ahead->instructions_left = instructions, ahead->passes_calls = passes_calls;
     ahead->sp_at_call = ahead->loaded_sp = ahead->code_start = 0;
     ahead->pops_bp = ahead->uses_bp = 0;
 #pragma unroll
@@ -248,19 +272,8 @@ GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions, int passes
 #pragma nounroll
     for (int count = 0; count < INSTRUCTIONS_AHEAD + SPARE_INSTRUCTIONS && !verdict; count++) {
         verdict = fetch_operands(slot, fetch_opcode(slot));
-        if (verdict)
-            break;
-        u64 sp = ahead->registers[R_SP];
-        verdict = follow_instruction(slot);
-        if (verdict == AHEAD_CALLS && passes_calls) {
-            ahead->sp_at_call = ahead->sp_at_call ? ahead->sp_at_call : sp;
-            verdict = GO_ON;
-        }
-        u64 is_rising = ahead->registers[R_SP] > sp;
-        if (ahead->registers[R_SP] > ahead->highest_sp)
-            ahead->highest_sp = ahead->registers[R_SP];
-        if (count >= instructions && !(is_rising | ahead->pops_bp))
-            break;
+        if (!verdict)
+            verdict = judge_progress(slot, follow_instruction(slot));
     }
     ahead->top = word_ahead(walk, ahead->registers[R_SP]);
     return verdict ? verdict : AHEAD_UNKNOWN;
