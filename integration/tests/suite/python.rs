@@ -35,6 +35,7 @@ pub fn add(suite: &mut Suite) {
         damage_costs_only_its_own_frames,
         an_unknown_version_keeps_its_native_stacks,
         it_can_be_turned_off,
+        a_spawned_child_does_not_get_its_parents_frames,
         flask_under_gunicorn_agrees_with_py_spy,
     );
 }
@@ -200,4 +201,20 @@ fn flask_under_gunicorn_agrees_with_py_spy(case: &Case) {
     let worst = hottest[..10].iter().map(difference).fold(0.0, f64::max);
     println!("the ten hottest functions differ from py-spy's by up to {worst:.1} points");
     assert!(worst <= 3.0, "{:#?}", hottest[..10].iter().map(|it| (it, ours.get(it.0))).collect::<Vec<_>>());
+}
+
+fn a_spawned_child_does_not_get_its_parents_frames(case: &Case) {
+    case.write(
+        "spawn.py",
+        "import os\nfor _ in range(1500): os.waitpid(os.posix_spawn('/bin/true', ['true'] * 500, {}), 0)",
+    );
+    case.record("", "/usr/bin/python3 spawn.py");
+    let before_exec = case.recording("out.otlp").only(|sample| {
+        sample.has("__x64_sys_execve")
+            && sample.executable().starts_with("python")
+            && sample.frames[0].kind() != "kernel"
+    });
+    before_exec.assert_share(0.99, |sample| {
+        sample.is_complete() && sample.frames.iter().all(|frame| frame.kind() != "cpython")
+    });
 }

@@ -220,6 +220,10 @@ impl Instance for Python {
             self.is_settled &= !(is_cut && is(PythonEnd::NoThread));
             return;
         }
+        // A child of `posix_spawn` runs on a stack of its own, and sees the frames of its parent's thread.
+        if walked.process.fork.is_some() && walked.is_whole && !is_evaluating(0) {
+            return;
+        }
         into.is_cut |= !is(PythonEnd::Whole);
         if is(PythonEnd::Cyclic) {
             return;
