@@ -25,6 +25,7 @@ install_test_tools() {
     command -v npm >/dev/null || install_missing nodejs npm
     [ -d "$TOOLS/node" ] || npm install --silent --prefix "$TOOLS/node" eslint@9 @eslint/js@9 globals@16
     command -v mvn >/dev/null || install_missing maven
+    command -v javac >/dev/null || install_missing default-jdk-headless
     from_conda_forge jdk25 openjdk=25
     from_conda_forge node26 nodejs=26
     install_services
@@ -44,6 +45,7 @@ install_test_tools() {
     for minor in 10 14 15; do from_conda_forge "python3.$minor" "python=3.$minor"; done
     [ -d "$TOOLS/venv" ] || /usr/bin/python3 -m venv "$TOOLS/venv"
     pip install -q -r integration/requirements.txt ./sdk/python
+    install_sdks current 0.67b1 0.302.0 1.69.1 2.34.0
 }
 
 # The libraries of the services that are benchmarked, and the profilers that are compared with.
@@ -53,6 +55,21 @@ install_services() {
     "${copy[@]}" -DoutputDirectory="$directory/lib" -DincludeScope=runtime
     "${copy[@]}" -DoutputDirectory="$directory/tools" -DincludeScope=provided -Dmdep.stripVersion
     npm install --silent --prefix "$directory" express@5 typescript@5
+}
+
+# OpenTelemetry's own packages, with no publisher beside them.
+# usage: install_sdks NAME PYTHON NODE JAVA JAVA_AGENT
+install_sdks() {
+    local directory=$TOOLS/sdks-$1
+    local copy=(mvn -q -B -f integration/fixtures/traced/java/pom.xml dependency:copy-dependencies "-Dsdk=$4" "-Dagent=$5")
+    [ -d "$directory/node_modules" ] && return
+    /usr/bin/python3 -m venv "$directory"
+    "$directory/bin/pip" install -q opentelemetry-{distro,instrumentation-fastapi}=="$2" \
+        opentelemetry-exporter-otlp-proto-http fastapi uvicorn uvloop gevent gunicorn
+    "${copy[@]}" -DoutputDirectory="$directory/jars" -DincludeScope=runtime
+    "${copy[@]}" -DoutputDirectory="$directory" -DincludeScope=provided -Dmdep.stripVersion
+    npm install --silent --ignore-scripts --prefix "$directory" @opentelemetry/{sdk-node,instrumentation-http}@"$3" \
+        @opentelemetry/api express@5 @datadog/pprof@5
 }
 
 # Unpacked and not installed, since the system may have another Node.js.
@@ -71,6 +88,9 @@ install_slow_test_tools() {
     for major in 8 11 17 21; do from_conda_forge "jdk$major" "openjdk=$major"; done
     for major in 18 20 22 24; do from_conda_forge "node$major" "nodejs=$major"; done
     unpack_debians_node
+    install_sdks old 0.60b1 0.208.0 1.57.0 2.23.0
+    [ -e "$TOOLS/elastic-apm-agent.jar" ] || mvn -q -B dependency:copy -DoutputDirectory="$TOOLS" -Dmdep.stripVersion \
+        -Dartifact=co.elastic.apm:elastic-apm-agent:1.55.1
     for minor in 9 11 12 13; do from_conda_forge "python3.$minor" "python=3.$minor"; done
     for minor in 13 14; do from_conda_forge "python3.${minor}t" "python-freethreading=3.$minor"; done
 }

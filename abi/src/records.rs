@@ -113,3 +113,16 @@ pub struct PairEnd {
 
 /// BPF wakes user space for urgent samples no more often than this.
 pub const WAKEUP_INTERVAL_NS: u64 = 5_000_000;
+
+/// The detail of a section that has the active span.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum SpanRecord {
+    None,
+    /// The bytes of a trace id and a span id.
+    Ids,
+    /// The same in hexadecimal.
+    Digits,
+    Unreadable,
+    Invalid,
+}

@@ -15,6 +15,7 @@ pub const OBJECT_BYTES: usize = 512;
 /// A word may start at any of its bytes.
 pub const OBJECT_BUFFER_BYTES: usize = OBJECT_BYTES + 8;
 pub const CACHED_RULES: usize = 1024;
+pub const NAME_HINTS: usize = 256;
 
 /// The frame that a walk has reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -78,8 +79,10 @@ pub struct Walk {
     pub scratch: [u64; 6],
     /// The object or frame that a stepper has read last.
     pub object: [u8; OBJECT_BUFFER_BYTES],
-    /// For the architecture's look at the instructions ahead.
+    /// For the architecture's look at the instructions ahead, and after the walk for chains.
     pub lookahead: [u64; 80],
+    /// Where names were found last, by their hash. They outlast the walk, and are only tried first.
+    pub name_hints: [u8; NAME_HINTS],
     pub sample: SampleHeader,
     /// Kernel frames, user frames, and then sections.
     pub words: [u64; MAX_WORDS],

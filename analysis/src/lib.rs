@@ -7,6 +7,7 @@ mod selection;
 mod tally;
 mod timeline;
 mod tree;
+mod wall_time;
 
 pub use breakdown::{Breakdown, attribute_keys};
 pub use naming::{Naming, runtime_problems};
@@ -17,6 +18,7 @@ pub use selection::{Condition, Selection};
 pub use tally::{Amount, FunctionWeight, Side, Tally};
 pub use timeline::Timeline;
 pub use tree::{Node, Tree};
+pub use wall_time::{SpanLabel, SpanTrees, TimedSpan, Times, WallTime, has_waits};
 
 #[cfg(test)]
 mod tests;

@@ -13,7 +13,7 @@ pub const TICKS: &str = "samples/count";
 /// Both of its parts, each under a root frame of its own.
 pub const RAN_AND_WAITED: &str = "cpu+off_cpu/nanoseconds";
 
-/// `service.name`, or the executable where no service is named.
+/// `service.name`, or the program where no service is named.
 pub const SERVICE: &str = "service";
 pub const TRACE_ID: &str = "trace_id";
 
@@ -160,10 +160,12 @@ impl<'a> Row<'a> {
             (None, TRACE_ID) => link().map(|link| hex::encode(link.trace_id).into()),
             (None, keys::SPAN_ID) => link().map(|link| hex::encode(link.span_id).into()),
             (None, SERVICE) => {
-                let named = self
-                    .attribute(keys::SERVICE_NAME)
-                    .filter(|name| !name.starts_with(keys::UNKNOWN_SERVICE));
-                named.or_else(|| self.attribute(keys::EXECUTABLE_NAME))
+                let name =
+                    self.stated(keys::SERVICE_NAME).and_then(Value::as_str).unwrap_or(keys::UNKNOWN_SERVICE);
+                let name = name
+                    .strip_prefix(keys::UNKNOWN_SERVICE)
+                    .map_or(Some(name), |rest| rest.strip_prefix(':'));
+                name.map(Cow::from).or_else(|| self.attribute(keys::EXECUTABLE_NAME))
             }
             (None, _) => None,
         }

@@ -83,6 +83,11 @@ impl Selection {
         }
     }
 
+    /// The value that a condition asks an attribute to have.
+    pub fn wanted(&self, key: &str) -> Option<&str> {
+        self.conditions.iter().find(|it| it.is_wanted && it.key == key).map(|it| &*it.value)
+    }
+
     pub fn is_of_level(&self) -> bool {
         self.value_type.rsplit_once('/').is_some_and(|(kind, _)| is_level(kind))
     }

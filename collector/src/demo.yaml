@@ -14,7 +14,7 @@ service:
     metrics: {level: none}
   pipelines:
     profiles: {receivers: [profiling, otlp], processors: [symbolize, trace_correlation], exporters: [viewer]}
-    traces: {receivers: [otlp], processors: [trace_correlation], exporters: [nop]}
+    traces: {receivers: [otlp], processors: [trace_correlation], exporters: [viewer]}
     # An SDK sends these too, and would log an error each time.
     metrics: {receivers: [otlp], exporters: [nop]}
     logs: {receivers: [otlp], exporters: [nop]}

@@ -29,7 +29,9 @@ pub async fn run(options: &Explain, registry: Registry) -> Result<(), Failure> {
         let settings = plan.verdict().map(|()| plan.settings())?;
         let receiver = first_of(&settings, "receivers", &["profiling"])
             .ok_or("the configuration has no `profiling` receiver")?;
-        for key in ["targets", "interpreters", "tracers", "thread_context", "no_kernel_version_check"] {
+        for key in
+            ["targets", "interpreters", "tracers", "thread_context", "sdk_spans", "no_kernel_version_check"]
+        {
             config["receivers"]["profiling"][key] = receiver[key].clone();
         }
         if let Some(pods) = first_of(&settings, "processors", &["k8s_attributes", "k8sattributes"]) {
@@ -109,6 +111,11 @@ fn describe(pid: u32, facts: &Facts, profiles: &Profiles) -> String {
     let (all, mut by_mapping) = passages(profiles);
     let _ = writeln!(text, "Target: {}", if facts.is_target { "yes" } else { "no, `targets` leaves it out" });
     let _ = writeln!(text, "Spans: {}", facts.spans.join("; "));
+    if all.samples > 0 {
+        let samples = profiles.iter().flat_map(|(_, _, profile)| profile.samples.iter());
+        let linked = samples.filter(|sample| sample.link.is_set()).map(|sample| sample.total()).sum();
+        let _ = writeln!(text, "  {} of the samples had a span just now", percent(linked, all.samples));
+    }
     facts.runtimes.iter().for_each(|runtime| _ = writeln!(text, "Runtime: {runtime}"));
     let _ = match all.samples {
         0 => writeln!(text, "Stacks: none, because it was never on a CPU; try a longer --duration"),

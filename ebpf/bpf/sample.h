@@ -97,7 +97,7 @@ GLOBAL int finish_sample(u32 slot, int end, int subject) {
     walk->sample.end = end ? end : unwind(slot, walk);
     walk->sample.user_frames = walk->word_count - walk->sample.kernel_frames;
     if (subject == WITH_USER_STACK && (walk->layouts.count || walk->raw_frame_count))
-        add_sections(slot);
+        add_sections(slot, walk);
 
     // User space reads on a timer. It is woken early only to learn of new code or to make room.
     u64 flags = RING_NO_WAKEUP;

@@ -25,10 +25,8 @@ INLINE void add_copy(struct walk *walk, u32 owner, const void *from, u64 bytes, 
     add_bytes(walk, 8 + bytes);
 }
 
-GLOBAL int add_sections(u32 slot) {
-    struct walk *walk = walk_of(slot);
-    if (!walk)
-        return 0;
+// Older kernels allow calls eight deep, and the chains need the rest.
+INLINE void add_sections(u32 slot, struct walk *walk) {
     if (walk->raw_frame_count)
         add_copy(walk, SECTION_RAW_FRAMES, walk->raw_frames, sizeof(struct raw_frame) * walk->raw_frame_count,
                  sizeof(walk->raw_frames));
@@ -39,5 +37,4 @@ GLOBAL int add_sections(u32 slot) {
     if (walk->wants_stack_pointers)
         add_copy(walk, SECTION_STACK_POINTERS, walk->stack_pointers, sizeof(u32) * walk->sample.user_frames,
                  sizeof(walk->stack_pointers));
-    return 0;
 }

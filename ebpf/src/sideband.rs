@@ -29,7 +29,10 @@ pub enum Change {
     Forked {
         parent: u32,
     },
-    Exec,
+    Exec {
+        /// The last part of the path, unless it is too long for a task's name.
+        name: Option<String>,
+    },
     Mapped(Mapped),
     /// The main thread ended. Others may go on.
     Exited,
@@ -208,7 +211,10 @@ fn parse_record(record: &[u8]) -> Option<(u32, Change)> {
     let change = match half(0)? {
         perf::PERF_RECORD_FORK if half(16)? == pid => Change::Forked { parent: half(12)? },
         perf::PERF_RECORD_EXIT if half(16)? == pid => Change::Exited,
-        perf::PERF_RECORD_COMM if flags_at(4)? & perf::PERF_RECORD_MISC_COMM_EXEC != 0 => Change::Exec,
+        perf::PERF_RECORD_COMM if flags_at(4)? & perf::PERF_RECORD_MISC_COMM_EXEC != 0 => {
+            let name = record.get(16..)?.split(|byte| *byte == 0).next().filter(|name| name.len() < 15);
+            Change::Exec { name: name.map(|name| String::from_utf8_lossy(name).into_owned()) }
+        }
         perf::PERF_RECORD_MMAP2 if pid != 0 => Change::Mapped(Mapped {
             start: ProcessAddress(word(16)?),
             end: ProcessAddress(word(16)?.checked_add(word(24)?)?),

@@ -14,7 +14,7 @@ pub use blocks::Blocks;
 pub use dynamic::{Relocation, Symbol};
 pub use elf::{BuildIds, Elf, Section, Segment};
 pub use file::{Contents, FileIdentity};
-pub use go::{GoFrame, GoFunction, GoProgram, GoTable};
+pub use go::{GoFrame, GoFunction, GoLiveness, GoProgram, GoTable};
 pub use handle::{Growth, Handle};
 pub use kernel::{KERNEL_IMAGE_NAME, KernelLayout, KernelModule};
 pub use profcol_sys::{ElfAddress, FileOffset};

@@ -14,6 +14,7 @@ pub const SPAN_ID: &str = "span_id";
 /// Of a process: why a runtime's frames lack names or callers, and the cure.
 pub const RUNTIME_PROBLEM: &str = "profcol.runtime.problem";
 pub const SPAN_NAME: &str = "span.name";
+pub const ROOT_SPAN_NAME: &str = "span.root.name";
 pub const THREAD_ID: &str = "thread.id";
 pub const THREAD_NAME: &str = "thread.name";
 pub const CPU_NUMBER: &str = "cpu.logical_number";

@@ -23,6 +23,9 @@ pub struct Resource {
     pub schema_url: String,
     /// The `service.name` that exporters get if no processor has set one. It is never encoded.
     pub fallback_name: Option<String>,
+    /// It tells a process from others that had its PID. It is never encoded either.
+    #[doc(hidden)]
+    pub process_start: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -93,7 +96,7 @@ impl Profiles {
             let text = |key| attributes.get(key).and_then(|value| value.as_str());
             let Some(name) = text(keys::SERVICE_NAME) else { continue };
             let program = name.strip_prefix(keys::UNKNOWN_SERVICE).and_then(|rest| rest.strip_prefix(':'));
-            if program.is_some() && program == text(keys::EXECUTABLE_NAME) {
+            if program.is_some() && text(keys::EXECUTABLE_NAME).is_some() {
                 *fallback_name = Some(name.to_owned());
                 attributes.retain(|key| key != keys::SERVICE_NAME);
             }

@@ -19,6 +19,11 @@ pub(crate) struct Identity {
     observed: Attributes,
     from_environment: Attributes,
     cgroup: Option<Cgroup>,
+    /// It can differ from the executable's, which is the target of any link and the interpreter of a script.
+    pub started_as: Option<String>,
+    pub start_time: Option<u64>,
+    /// Such as a JVM's properties, which its SDK prefers to the environment.
+    pub from_runtime: RefCell<Attributes>,
     /// A context that appears or changes counts for the whole report that is being collected.
     pub from_context: RefCell<Option<Attributes>>,
     /// Why the frames of its runtimes lack names or callers, and the cure.
@@ -70,6 +75,9 @@ impl Identity {
             observed,
             from_environment,
             cgroup,
+            started_as: None,
+            start_time: None,
+            from_runtime: RefCell::default(),
             from_context: RefCell::default(),
             runtime_problem: RefCell::default(),
             in_report: Cell::default(),
@@ -78,7 +86,10 @@ impl Identity {
 
     pub fn heap_bytes(&self) -> usize {
         let context = self.from_context.borrow().as_ref().map_or(0, Attributes::heap_bytes);
-        self.observed.heap_bytes() + self.from_environment.heap_bytes() + context
+        self.observed.heap_bytes()
+            + self.from_environment.heap_bytes()
+            + self.from_runtime.borrow().heap_bytes()
+            + context
     }
 
     /// Processors must see that a service has no name, so the fallback stays beside the attributes.
@@ -88,10 +99,12 @@ impl Identity {
             .borrow()
             .iter()
             .for_each(|problem| attributes.set(keys::RUNTIME_PROBLEM, &**problem));
-        let program =
-            attributes.get(keys::EXECUTABLE_NAME).map(|name| format!(":{name}")).unwrap_or_default();
-        let fallback_name = Some(format!("{}{program}", keys::UNKNOWN_SERVICE));
-        Resource { attributes, fallback_name, ..Resource::default() }
+        // A program that runs itself again, or runs an open file, has only a name in `/proc`.
+        let is_telling = |name: &String| name != "exe" && !name.bytes().all(|byte| byte.is_ascii_digit());
+        let program = self.started_as.clone().filter(is_telling).unwrap_or_else(|| self.program());
+        let fallback_name =
+            Some(format!("{}:{program}", keys::UNKNOWN_SERVICE).trim_end_matches(':').to_owned());
+        Resource { attributes, fallback_name, process_start: self.start_time, ..Resource::default() }
     }
 
     pub fn program(&self) -> String {
@@ -113,15 +126,20 @@ impl Identity {
 
     fn stated(&self) -> Attributes {
         let (mut all, context) = (self.observed.clone(), self.from_context.borrow());
-        let declared =
-            context.as_ref().filter(|context| !context.0.is_empty()).unwrap_or(&self.from_environment);
+        let from_runtime = self.from_runtime.borrow();
+        let declared = match context.as_ref().filter(|context| !context.0.is_empty()) {
+            Some(context) => vec![context],
+            None => vec![&*from_runtime, &self.from_environment],
+        };
         let is_fit = |(key, value): &(&str, &profcol_model::Value)| {
             !key.is_empty()
                 && key.len() + value.heap_bytes() <= MAX_DECLARED_VALUE_BYTES
                 && !key.starts_with("process.executable.")
                 && !ARGUMENTS.contains(key)
         };
-        for (key, value) in declared.iter().filter(is_fit).take(MAX_DECLARED_ATTRIBUTES) {
+        for (key, value) in
+            declared.into_iter().flat_map(Attributes::iter).filter(is_fit).take(MAX_DECLARED_ATTRIBUTES)
+        {
             if all.get(key).is_none() {
                 all.set(key, value.clone());
             }

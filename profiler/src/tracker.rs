@@ -59,7 +59,7 @@ impl ProcessTracker {
                     earlier.withdraw(world.tables);
                 }
             }
-            Change::Exec => self.get(pid).exec(time, world.tables),
+            Change::Exec { name } => self.get(pid).exec(time, name, world.tables),
             Change::Mapped(mapped) => self.get(pid).map(mapped, time, world),
             Change::Exited => self.get(pid).life = Life::MainThreadEnded,
             Change::Lost { until } => {

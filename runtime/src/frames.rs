@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use profcol_abi::RawFrame;
+use profcol_executable::{ElfAddress, Executable};
 use profcol_process::CodeMapping;
 use profcol_sys::{ProcessAddress, Timestamp};
 
@@ -117,6 +118,8 @@ pub struct Walked<'a> {
     /// such code.
     pub is_generated: Option<&'a dyn Fn(ProcessAddress) -> bool>,
     pub jitdump: &'a dyn Fn() -> Option<CodeMapping>,
+    /// The executable that a walk has passed through at an address, and the address in it.
+    pub file_at: &'a dyn Fn(ProcessAddress) -> Option<(&'a Executable, ElfAddress)>,
 }
 
 impl Walked<'_> {

@@ -6,11 +6,13 @@ mod cache;
 mod frames;
 mod inspected;
 pub mod jit;
+mod machine_code;
 mod objects;
 pub mod process_context;
 mod recent;
 mod scopes;
 mod seam;
+mod spans;
 mod tls;
 
 pub use cache::Caches;
@@ -31,7 +33,12 @@ macro_rules! runtimes {
 // `ebpf/build.rs` reads this list too. Sources of the span come first, in order of trust.
 runtimes! {
     thread_context,
+    node_context,
     go,
+    go_spans,
+    java_spans,
+    node_spans,
+    python_spans,
     obi,
     python,
     v8,

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use profcol_abi::PinnedMap;
 use profcol_executable::Executable;
+use profcol_model::Attributes;
 use profcol_sys::{LoadBias, ProcessAddress};
 
 use crate::cache::Caches;
@@ -17,6 +18,8 @@ use crate::inspected::Inspected;
 pub struct Options {
     /// The names of those that are turned off.
     pub disabled: Vec<String>,
+    /// Whether spans are read only where a process publishes them.
+    pub ignores_sdks: bool,
     /// The labels of Go that become attributes.
     pub labels: Vec<String>,
     /// The BPF file system in which OBI's map of active spans is, or is to be, pinned.
@@ -72,6 +75,10 @@ impl Status {
         Self { of_frames: Some(sentence), ..Self::default() }
     }
 
+    pub(crate) fn of_spans(sentence: &'static str) -> Self {
+        Self { of_spans: Some(sentence), ..Self::default() }
+    }
+
     pub(crate) fn problem(sentence: String) -> Self {
         Self { is_problem: true, ..Self::of_frames(sentence) }
     }
@@ -105,12 +112,27 @@ pub trait Instance {
         true
     }
 
+    /// Whether [`Self::refresh`] is called every few seconds, for as long as the process has samples.
+    fn is_watching(&self) -> bool {
+        false
+    }
+
+    /// Whether it is called several times a second instead.
+    fn expects_change(&self) -> bool {
+        false
+    }
+
     /// Brings the layout and the claims up to date. It is also called when the process has mapped a file.
     fn refresh(&mut self, _: &Loaded<'_>) {}
 
     /// Whether the process's context should be looked for from the start.
     fn needs_process_context(&self) -> bool {
         false
+    }
+
+    /// The resource that the process declares to the runtime. It is given once.
+    fn take_resource(&mut self) -> Option<Attributes> {
+        None
     }
 
     /// Makes frames, a span or labels of what its C code has found.

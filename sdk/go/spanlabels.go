@@ -5,23 +5,63 @@ import (
 	"context"
 	"encoding/hex"
 	"runtime/pprof"
+	"unsafe"
 
 	"go.opentelemetry.io/otel/trace"
 )
 
-// Enter labels this goroutine with the span of ctx. Defer the function that it returns, which restores the
-// labels of ctx. Pass the returned context on, so that an inner span restores this one.
-func Enter(ctx context.Context) (context.Context, func()) {
-	span := trace.SpanContextFromContext(ctx)
-	if !span.IsValid() {
-		return ctx, func() {}
+// Only these two tell which labels a goroutine has. The runtime keeps them for packages such as this one.
+
+//go:linkname goroutineLabels runtime/pprof.runtime_getProfLabel
+func goroutineLabels() unsafe.Pointer
+
+//go:linkname setGoroutineLabels runtime/pprof.runtime_setProfLabel
+func setGoroutineLabels(unsafe.Pointer)
+
+// Wrap gives a provider whose spans label the goroutine that starts them, until it ends them.
+func Wrap(inner trace.TracerProvider) trace.TracerProvider {
+	return provider{inner}
+}
+
+type provider struct{ trace.TracerProvider }
+
+func (p provider) Tracer(name string, options ...trace.TracerOption) trace.Tracer {
+	return tracer{p.TracerProvider.Tracer(name, options...)}
+}
+
+type tracer struct{ trace.Tracer }
+
+func (t tracer) Start(parent context.Context, name string, options ...trace.SpanStartOption) (context.Context, trace.Span) {
+	ctx, inner := t.Tracer.Start(parent, name, options...)
+	ids := inner.SpanContext()
+	if !ids.IsValid() || ids.IsRemote() {
+		return ctx, inner
 	}
-	traceID, spanID := span.TraceID(), span.SpanID()
+	traceID, spanID := ids.TraceID(), ids.SpanID()
 	var digits [48]byte
 	hex.Encode(digits[:32], traceID[:])
 	hex.Encode(digits[32:], spanID[:])
-	ids := string(digits[:])
-	labelled := pprof.WithLabels(ctx, pprof.Labels("span_id", ids[32:], "trace_id", ids[:32]))
-	pprof.SetGoroutineLabels(labelled)
-	return labelled, func() { pprof.SetGoroutineLabels(ctx) }
+	text := string(digits[:])
+	ctx = pprof.WithLabels(ctx, pprof.Labels("span_id", text[32:], "trace_id", text[:32]))
+	labelled := &span{Span: inner, before: goroutineLabels()}
+	pprof.SetGoroutineLabels(ctx)
+	labelled.own = goroutineLabels()
+	return trace.ContextWithSpan(ctx, labelled), labelled
+}
+
+type span struct {
+	trace.Span
+	before, own unsafe.Pointer
+}
+
+// A goroutine that ends the span of another keeps its own labels.
+func (s *span) End(options ...trace.SpanEndOption) {
+	s.Span.End(options...)
+	if goroutineLabels() == s.own {
+		setGoroutineLabels(s.before)
+	}
+}
+
+func (s *span) TracerProvider() trace.TracerProvider {
+	return provider{s.Span.TracerProvider()}
 }

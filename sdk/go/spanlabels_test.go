@@ -7,14 +7,14 @@ import (
 
 	sdk "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace"
 )
 
-var tracer = sdk.NewTracerProvider(sdk.WithBatcher(tracetest.NewNoopExporter())).Tracer("test")
+var plain = sdk.NewTracerProvider(sdk.WithBatcher(tracetest.NewNoopExporter()))
 
 func TestLabelsAreTheIdsInHex(t *testing.T) {
-	ctx, span := tracer.Start(context.Background(), "span")
-	ctx, leave := Enter(ctx)
-	defer leave()
+	ctx, span := Wrap(plain).Tracer("test").Start(context.Background(), "span")
+	defer span.End()
 	ids := span.SpanContext()
 	for key, expected := range map[string]string{"trace_id": ids.TraceID().String(), "span_id": ids.SpanID().String()} {
 		if value, _ := pprof.Label(ctx, key); value != expected {
@@ -23,18 +23,27 @@ func TestLabelsAreTheIdsInHex(t *testing.T) {
 	}
 }
 
-func BenchmarkPlain(b *testing.B) {
+func TestEndingRestoresOnlyAGoroutineThatIsInTheSpan(t *testing.T) {
+	tracer := Wrap(plain).Tracer("test")
+	_, other := tracer.Start(context.Background(), "other")
+	ctx, _ := tracer.Start(context.Background(), "outer")
+	ofOuter := goroutineLabels()
+	inner, _ := tracer.Start(ctx, "inner")
+	trace.SpanFromContext(inner).End()
+	other.End()
+	if ofOuter == nil || goroutineLabels() != ofOuter {
+		t.Error("the goroutine is not in the outer span")
+	}
+}
+
+func benchmark(b *testing.B, provider trace.TracerProvider) {
+	tracer := provider.Tracer("test")
 	for i := 0; i < b.N; i++ {
 		_, span := tracer.Start(context.Background(), "span")
 		span.End()
 	}
 }
 
-func BenchmarkPublish(b *testing.B) {
-	for i := 0; i < b.N; i++ {
-		ctx, span := tracer.Start(context.Background(), "span")
-		_, leave := Enter(ctx)
-		leave()
-		span.End()
-	}
-}
+func BenchmarkPlain(b *testing.B) { benchmark(b, plain) }
+
+func BenchmarkPublish(b *testing.B) { benchmark(b, Wrap(plain)) }

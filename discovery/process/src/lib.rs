@@ -40,6 +40,20 @@ impl Task {
         Some(maps::without_deleted(&path).to_vec())
     }
 
+    /// The last part of the path that it gave to exec. Programs rewrite their arguments, and leave that alone.
+    pub fn started_as(self) -> Option<String> {
+        const AT_EXECFN: u64 = 31;
+        self.in_time(move || {
+            let vector = fs::read(self.path("auxv")).ok()?;
+            let words: Vec<_> = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+            let [_, address] = words.as_chunks().0.iter().find(|[kind, _]| *kind == AT_EXECFN)?;
+            let mut path = [0; 4096];
+            File::open(self.path("mem")).ok()?.read_at(&mut path, *address).ok()?;
+            let name = path.split(|byte| *byte == 0).next()?.rsplit(|byte| *byte == b'/').next()?;
+            Some(String::from_utf8_lossy(name).into_owned())
+        })
+    }
+
     /// The fields of `stat` that follow the command's name, which can hold anything.
     fn stat(self) -> Option<Vec<String>> {
         let stat = fs::read(self.path("stat")).ok()?;

@@ -34,6 +34,7 @@ questions! {
     fn perf_map(started: SystemTime) -> Option<Handle>;
     fn root() -> Option<OwnedFd>;
     fn executable_path() -> Option<Vec<u8>>;
+    fn started_as() -> Option<String>;
     fn program_sizes() -> Option<[u64; 2]>;
     fn arguments() -> Vec<String>;
     fn environment(names: &[&str]) -> Vec<(String, String)>;

@@ -1,9 +1,11 @@
 //! What a Go program says about itself, also when it is stripped.
 
+mod liveness;
 mod table;
 
 use std::ops::Range;
 
+pub use liveness::GoLiveness;
 use object::elf::{PT_LOAD, R_X86_64_RELATIVE};
 pub use table::{GoFrame, GoFunction, GoTable};
 
@@ -28,7 +30,7 @@ pub struct GoProgram {
     files: FileOffset,
     values: FileOffset,
     functions: FileOffset,
-    /// Holds the trees of inlined calls.
+    /// Holds the trees of inlined calls, and the lists of live pointers.
     function_data: Option<FileOffset>,
 }
 

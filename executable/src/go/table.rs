@@ -22,7 +22,7 @@ const INLINE_TREE_DATA: u64 = 3;
 
 pub struct GoTable<'a> {
     program: &'a GoProgram,
-    reader: Blocks<'a>,
+    pub(super) reader: Blocks<'a>,
 }
 
 #[derive(Clone, Debug)]
@@ -77,7 +77,7 @@ impl<'a> GoTable<'a> {
         (0..self.program.function_count).map_while(|index| self.function(index))
     }
 
-    fn function_at(&self, address: u64) -> Option<GoFunction> {
+    pub(super) fn function_at(&self, address: u64) -> Option<GoFunction> {
         let (mut low, mut high) = (0, self.program.function_count);
         while high - low > 1 {
             let middle = low.midpoint(high);
@@ -122,6 +122,27 @@ impl<'a> GoTable<'a> {
         self.steps(function, field).find(|(range, _)| range.contains(&address))?.1.try_into().ok()
     }
 
+    fn table_count(&self, function: &GoFunction) -> Option<u64> {
+        self.reader.u32(function.record + TABLE_COUNT).map(u64::from)
+    }
+
+    /// From one of the tables that follow the record.
+    pub(super) fn listed_value(&self, function: &GoFunction, table: u64, address: u64) -> Option<u32> {
+        (table < self.table_count(function)?).then_some(())?;
+        self.value(function, function.record + self.record_bytes() + 4 * table, address)
+    }
+
+    /// Where in the file the function's data of a kind is.
+    pub(super) fn data(&self, function: &GoFunction, kind: u64) -> Option<u64> {
+        let arrays = function.record + self.record_bytes();
+        (kind < self.reader.byte(arrays - 1)?.into()).then_some(())?;
+        let offset = self
+            .reader
+            .u32(arrays + 4 * (self.table_count(function)? + kind))
+            .filter(|it| *it != u32::MAX)?;
+        Some(self.program.function_data?.0 + u64::from(offset))
+    }
+
     fn place(&self, function: &GoFunction, address: u64) -> Option<GoFrame> {
         let index = u64::from(self.reader.u32(function.record + UNIT)?)
             + u64::from(self.value(function, function.record + FILES, address)?);
@@ -151,20 +172,11 @@ impl<'a> GoTable<'a> {
     }
 
     fn with_inlined(&self, function: &GoFunction, mut address: u64, outer: &GoFrame) -> Option<Vec<GoFrame>> {
-        let (arrays, tables) = (
-            function.record + self.record_bytes(),
-            u64::from(self.reader.u32(function.record + TABLE_COUNT)?),
-        );
         let (call_bytes, name, caller) = if self.program.has_start_lines { (16, 4, 8) } else { (20, 12, 16) };
         let mut frames = Vec::new();
-        while tables > INLINE_INDEX_TABLE
-            && let Some(index) = self.value(function, arrays + 4 * INLINE_INDEX_TABLE, address)
-        {
-            let tree = self
-                .reader
-                .u32(arrays + 4 * (tables + INLINE_TREE_DATA))
-                .filter(|_| frames.len() < MAX_INLINED_FRAMES)?;
-            let call = self.program.function_data?.0 + u64::from(tree) + call_bytes * u64::from(index);
+        while let Some(index) = self.listed_value(function, INLINE_INDEX_TABLE, address) {
+            let tree = self.data(function, INLINE_TREE_DATA).filter(|_| frames.len() < MAX_INLINED_FRAMES)?;
+            let call = tree + call_bytes * u64::from(index);
             frames.push(GoFrame {
                 name: self.name_at(call + name)?,
                 start_line: self.start_line(call + 12),

@@ -2,7 +2,7 @@
 import { drawFlame, wireFlame } from "./flame.js";
 import { amount, byId, change, clock, make, percent, plain, typeName } from "./show.js";
 import { SELECTORS, addFilter, serverQuery, state, update } from "./state.js";
-import { drawBreakdowns, drawFunctions } from "./tables.js";
+import { drawBreakdowns, drawFunctions, drawWallTime } from "./tables.js";
 import { drawTimeline, isDragging, wireTimeline } from "./timeline.js";
 
 const REFRESH_MILLISECONDS = 3000;
@@ -84,6 +84,7 @@ function draw() {
   drawTimeline(shown, isServed);
   drawFunctions(shown);
   drawBreakdowns(shown, isServed);
+  drawWallTime(shown, isServed);
   drawFlame(shown);
 }
 

@@ -1,5 +1,5 @@
 // The table of functions, and the breakdowns by attribute.
-import { amount, byId, change, family, make, percent, swatch } from "./show.js";
+import { amount, byId, change, family, make, percent, plain, swatch } from "./show.js";
 import { addFilter, state, update } from "./state.js";
 
 const FUNCTIONS_SHOWN = 200;
@@ -66,4 +66,21 @@ export function drawBreakdowns(report, isServed) {
   replace(byId("spans"), make("table", {}, head, breakdown(report, "span.name", spans, isServed)));
   byId("breakdown").hidden = (!isServed || keys.length === 1) && !report.breakdown.some(([value]) => value);
   replace(byId("values"), make("table", {}, breakdown(report, breakdownKey, report.breakdown, isServed)));
+}
+
+export function drawWallTime({ wallTime }, isServed) {
+  const hasWaits = wallTime.some(({ waiting }) => waiting !== null);
+  const columns = [["Wall time", "wall"], ["On a CPU", "onCpu"], ...(hasWaits ? [["Waiting", "waiting"], ["Suspended", "suspended"]] : [["Waiting or suspended", "suspended"]])];
+  const rowOf = (times, whole) => {
+    const isPart = times !== whole;
+    const name = !isPart ? `${times.service}: ${times.name}` : times.name === whole.name ? `${times.name}, outside its children` : times.name;
+    const onclick = () => addFilter(`${isPart ? "span.name" : "span.root.name"}=${times.name}`);
+    const button = make("button", { onclick, title: name, disabled: !isServed || Boolean(whole.parts && !isPart) }, name);
+    const cells = columns.map(([, key]) => valueCell(times[key] / whole.spans, { valueType: "wall/nanoseconds", totals: [whole.wall / whole.spans] }));
+    return make("tr", { className: isPart ? "part" : "" }, make("td", {}, button), make("td", {}, plain(times.spans)), ...cells);
+  };
+  const heads = ["Where the time of one span went, on average", "Spans", ...columns.map(([title]) => title)].map((title) => make("th", {}, title));
+  const rows = wallTime.flatMap((whole) => [whole, ...(whole.parts ?? [])].map((times) => rowOf(times, whole)));
+  byId("wall-time").hidden = !rows.length;
+  replace(byId("wall-time"), make("table", {}, make("thead", {}, make("tr", {}, ...heads)), make("tbody", {}, ...rows)));
 }

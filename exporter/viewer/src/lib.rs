@@ -1,9 +1,11 @@
-//! The `viewer` exporter: keeps recent profiles in memory, and serves a page over them.
+//! The `viewer` exporter: keeps recent profiles and the times of spans in memory, and serves a page over them.
 
 mod page;
 mod question;
 mod report;
 mod routes;
+mod spans;
+mod wall_time;
 mod window;
 
 use std::sync::Arc;
@@ -42,7 +44,7 @@ pub struct ViewerFactory;
 impl Factory for ViewerFactory {
     type Config = Joined<HttpSettings, Keys>;
     const NAME: &str = "viewer";
-    const SIGNALS: &[Signal] = &[Signal::Profiles];
+    const SIGNALS: &[Signal] = &[Signal::Profiles, Signal::Traces];
 }
 
 impl ExporterFactory for ViewerFactory {
@@ -67,6 +69,7 @@ impl ExporterFactory for ViewerFactory {
             window,
             bounds,
             evicted: context.counter("profcol_viewer_samples_evicted", &[]),
+            evicted_spans: context.counter("profcol_viewer_spans_evicted", &[]),
             bytes: context.gauge("profcol_viewer_bytes", &[]),
         };
         profcol_delivery::to_local(viewer, None, context)
@@ -84,6 +87,7 @@ struct Viewer {
     window: Arc<SharedWindow>,
     bounds: Bounds,
     evicted: Meter,
+    evicted_spans: Meter,
     bytes: Meter,
 }
 
@@ -104,15 +108,20 @@ impl Component for Viewer {
 #[async_trait]
 impl Consumer for Viewer {
     async fn consume(&self, batch: Batch) -> Result<(), ConsumeError> {
-        let Data::Profiles(profiles) = batch.data else { return Ok(()) };
-        let window = self.window.clone();
+        let meter = if matches!(batch.data, Data::Traces(_)) { &self.evicted_spans } else { &self.evicted };
+        let (window, data) = (self.window.clone(), batch.data);
         let add = move || {
             let mut window = lock(&window);
-            window.add(&profiles, Instant::now()).map(|evicted| (evicted, window.bytes()))
+            let evicted = match &data {
+                Data::Profiles(profiles) => window.add(profiles, Instant::now())?,
+                Data::Traces(traces) => window.add_spans(traces, Instant::now()),
+                _ => 0,
+            };
+            Ok((evicted, window.bytes()))
         };
         let added = tokio::task::spawn_blocking(add).await.unwrap_or_else(|error| Err(error.to_string()));
         let (evicted, bytes) = added.map_err(ConsumeError::permanent)?;
-        self.evicted.add(evicted);
+        meter.add(evicted);
         self.bytes.set(bytes as u64);
         Ok(())
     }

@@ -1,6 +1,10 @@
 //! The parameters of a URL, which every route reads alike.
 
-use profcol_analysis::{Condition, RAN_AND_WAITED, Selection, TRACE_ID, default_type, extent, types};
+use std::sync::Arc;
+
+use profcol_analysis::{
+    Condition, RAN_AND_WAITED, Selection, TRACE_ID, TimedSpan, default_type, extent, types,
+};
 use profcol_model::Profiles;
 
 const MAX_PARAMETERS: usize = 200;
@@ -13,14 +17,24 @@ pub struct Question {
     pub is_inverted: bool,
     pub breakdown_key: Option<String>,
     pub trace: Option<String>,
+    /// Those that it can be answered with.
+    pub spans: Vec<Arc<[TimedSpan]>>,
 }
 
 impl Question {
     pub fn about(subject: Selection) -> Self {
-        Self { subject, base: None, normalizes: false, is_inverted: false, breakdown_key: None, trace: None }
+        Self {
+            subject,
+            base: None,
+            normalizes: false,
+            is_inverted: false,
+            breakdown_key: None,
+            trace: None,
+            spans: Vec::new(),
+        }
     }
 
-    pub fn parse(query: &str, batches: &[Profiles]) -> Result<Self, String> {
+    pub fn parse(query: &str, batches: &[Profiles], spans: Vec<Arc<[TimedSpan]>>) -> Result<Self, String> {
         let parameters: Vec<_> =
             form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.is_empty()).collect();
         if parameters.len() > MAX_PARAMETERS {
@@ -62,6 +76,7 @@ impl Question {
             is_inverted: get("invert").is_some(),
             breakdown_key: get("by").map(str::to_owned),
             trace: get("trace").map(trace_id).transpose()?,
+            spans,
         })
     }
 }

@@ -12,6 +12,7 @@ use profcol_model::{Profiles, keys::SPAN_NAME};
 use serde::Serialize;
 
 use crate::question::Question;
+use crate::wall_time;
 
 const MAX_NODES: usize = 40_000;
 /// By self, and as many by total, beside those that the flame graph has.
@@ -50,6 +51,7 @@ struct Report<'a> {
     named_percent: Option<f64>,
     problems: BTreeSet<String>,
     spans: Vec<(String, i64)>,
+    wall_time: Vec<wall_time::Row>,
     breakdown_key: &'a str,
     breakdown: Vec<(String, i64)>,
     timeline: Option<Times>,
@@ -147,6 +149,7 @@ pub fn to_json(
         named_percent: tally.naming().percent(),
         problems: runtime_problems(batches, &question.subject),
         spans: break_down(SPAN_NAME),
+        wall_time: wall_time::rows(batches, question),
         breakdown_key,
         breakdown: break_down(breakdown_key),
         timeline: timeline.map(|it| Times {
@@ -190,7 +193,7 @@ fn why_none(batches: &[Profiles], question: &Question, has_links: bool) -> Strin
             .to_owned();
     }
     if !has_links {
-        return "No sample here is linked to any trace. An application has to publish its active span: `profcol explain PID` says whether it does.".to_owned();
+        return "No sample here is linked to any trace. `profcol explain PID` says whether the spans of a process can be read.".to_owned();
     }
     let period =
         batches.iter().flat_map(Profiles::iter).map(|(_, _, profile)| profile.period).max().unwrap_or(0);

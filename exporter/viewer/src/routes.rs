@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 
 use crate::question::Question;
 use crate::window::SharedWindow;
-use crate::{page, report};
+use crate::{page, report, wall_time};
 
 const HTML: &str = "text/html; charset=utf-8";
 
@@ -66,6 +66,10 @@ impl Routes {
                     report::to_json(batches, batches, question, false),
                 )
             },
+            "/wall-time.json" => |_, batches, question| {
+                let rows = serde_json::to_vec(&wall_time::rows(batches, question));
+                respond(StatusCode::OK, "application/json", rows.expect("a row has only text and numbers"))
+            },
             "/profile.html" => |title, batches, question| {
                 download(
                     HTML,
@@ -80,10 +84,13 @@ impl Routes {
             _ => return text(StatusCode::NOT_FOUND, "the page is at /, and pprof at /debug/pprof/profile"),
         };
         let turn = self.turn.clone().acquire_owned().await;
-        let batches = lock(&self.window).batches(Instant::now());
+        let (batches, spans) = {
+            let mut window = lock(&self.window);
+            (window.batches(Instant::now()), window.spans())
+        };
         let answer = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            Question::parse(&query, &batches).map(|question| route(&title, &batches, &question))
+            Question::parse(&query, &batches, spans).map(|question| route(&title, &batches, &question))
         });
         match answer.await {
             Ok(answer) => answer.unwrap_or_else(|message| text(StatusCode::BAD_REQUEST, message)),

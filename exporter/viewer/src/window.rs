@@ -5,13 +5,19 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use profcol_analysis::TimedSpan;
 use profcol_model::{Merger, Profiles};
+use profcol_pipeline::Traces;
+
+use crate::spans::Spans;
 
 /// What the allocator and the many small attributes take beyond their contents.
 const OVERHEAD_PER_RESOURCE: usize = 1024;
 const OVERHEAD_PER_PROFILE: usize = 256;
 /// Batches are merged, so that they share their names, but only up to this part of either bound.
 const MIN_PARTS: u32 = 16;
+/// Spans take at most this part of the bytes.
+const PART_FOR_SPANS: usize = 4;
 
 pub type SharedWindow = Mutex<Window>;
 
@@ -31,7 +37,9 @@ impl Default for Bounds {
 pub struct Window {
     pub bounds: Bounds,
     parts: VecDeque<Part>,
+    /// Of the parts.
     bytes: usize,
+    spans: Spans,
 }
 
 struct Part {
@@ -94,7 +102,7 @@ impl Window {
             );
         }
         let mut evicted = 0;
-        while self.bytes + part.bytes > self.bounds.bytes && !self.parts.is_empty() {
+        while self.bytes() + part.bytes > self.bounds.bytes && !self.parts.is_empty() {
             evicted += self.drop_oldest();
         }
         self.bytes += part.bytes;
@@ -102,7 +110,14 @@ impl Window {
         Ok(evicted)
     }
 
+    /// Gives the number of spans that had to go before their time.
+    pub fn add_spans(&mut self, traces: &Traces, now: Instant) -> usize {
+        self.expire(now);
+        self.spans.add(traces, now, self.bounds.bytes / PART_FOR_SPANS)
+    }
+
     fn expire(&mut self, now: Instant) {
+        self.spans.expire(now, self.bounds.age);
         while self
             .parts
             .front()
@@ -119,7 +134,11 @@ impl Window {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.spans.bytes()
+    }
+
+    pub fn spans(&self) -> Vec<Arc<[TimedSpan]>> {
+        self.spans.all()
     }
 
     /// The copies share their samples and dictionaries with the window.

@@ -25,6 +25,7 @@ mod pprof;
 mod python;
 mod record;
 mod resilience;
+mod sdk_spans;
 mod small_functions;
 mod spans;
 mod upstream;
@@ -62,6 +63,7 @@ fn main() -> std::process::ExitCode {
         pprof::add,
         record::add,
         resilience::add,
+        sdk_spans::add,
         // These call cargo, and `scripts/test` keeps it busy at first.
         spans::add,
         walker::add,

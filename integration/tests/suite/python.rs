@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use profcol_integration::{Case, Kernel, Machine, Recording, Sample, Suite, skip, tests, tools};
 
-const VERSIONS: [&str; 9] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15", "3.13t", "3.14t"];
+pub const VERSIONS: [&str; 9] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15", "3.13t", "3.14t"];
 
 /// `scripts/test` installs the others only with `--all`.
-const USUAL_VERSIONS: [&str; 3] = ["3.10", "3.14", "3.15"];
+pub const USUAL_VERSIONS: [&str; 3] = ["3.10", "3.14", "3.15"];
 
 pub fn add(suite: &mut Suite) {
     for version in VERSIONS {
@@ -40,7 +40,7 @@ pub fn add(suite: &mut Suite) {
     );
 }
 
-fn home(version: &str) -> PathBuf {
+pub fn home(version: &str) -> PathBuf {
     let path = tools::cache().join(format!("python{version}"));
     if path.exists() { path } else { skip(format!("scripts/test installs Python {version}")) }
 }

@@ -85,7 +85,7 @@ fn build_c(case: &Case, compiler: &str, library: &str, program: &str) {
     }
 }
 
-fn record(case: &Case, command: &str) -> Recording {
+pub fn record(case: &Case, command: &str) -> Recording {
     case.record("", &format!("{command} >spans"));
     case.recording("out.otlp")
 }
@@ -113,7 +113,7 @@ fn assert_no_wrong_link(case: &Case, recording: &Recording) -> Recording {
     inside
 }
 
-fn assert_links(case: &Case, recording: &Recording) {
+pub fn assert_links(case: &Case, recording: &Recording) {
     assert_no_wrong_link(case, recording).assert_share(0.99, |sample| sample.link.is_some());
 }
 
@@ -260,13 +260,7 @@ pub fn instrumented_python(case: &Case, exporter: &str) -> String {
 fn python(case: &Case, mode: &str) {
     case.shell(&format!(r#"{BUILD_WORK}; cp "$FIXTURES/spans/alternate.py" ."#));
     let recording = record(case, &format!("{} alternate.py {mode}", instrumented_python(case, "none")));
-    // Before Python 3.14 nothing reports uvloop's switches, so only the work that it gives to threads has links.
-    let can_be_linked = |sample: &Sample| {
-        mode != "uvloop" || sample.attributes["thread.id"] != sample.resource["process.pid"]
-    };
-    assert_no_wrong_link(case, &recording)
-        .only(can_be_linked)
-        .assert_share(0.99, |sample| sample.link.is_some());
+    assert_links(case, &recording);
     assert_eq!(services(&recording), ["own"].into());
 }
 

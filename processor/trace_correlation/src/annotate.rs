@@ -1,17 +1,20 @@
 //! Which span each sample is in, and what it learns from that span.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
-use profcol_model::keys::SPAN_NAME;
+use profcol_model::keys::{ROOT_SPAN_NAME, SPAN_NAME};
 use profcol_model::{
     AttributeIndex, Dictionary, DictionaryBuilder, Link, LinkIndex, Profiles, Sample, Samples, keys,
 };
 
 use crate::LinkTarget;
+use crate::services::{Service, Services};
 use crate::spans::Spans;
 
-const ROOT_NAME: &str = "span.root.name";
+/// A process has more only if it makes a resource for each request.
+const MAX_SERVICES_OF_A_PROCESS: usize = 16;
 
 /// What a label says of the span.
 #[derive(Clone, Copy)]
@@ -83,6 +86,7 @@ pub(crate) struct Learned {
     link: Option<Link>,
     name: Option<Box<str>>,
     root: Option<(Link, Box<str>)>,
+    service: Option<Service>,
 }
 
 impl Learned {
@@ -93,6 +97,7 @@ impl Learned {
         {
             self.link = Some(link);
             self.name = self.name.take().or_else(|| spans.name(link).map(Box::from));
+            self.service = self.service.take().or_else(|| spans.service(link));
             self.root = spans.local_root(link).and_then(|root| Some((root, spans.name(root)?.into())));
         }
         self.root.is_some()
@@ -105,7 +110,7 @@ impl Learned {
     ) -> Option<(LinkIndex, Vec<AttributeIndex>)> {
         let root = self.root.as_ref();
         let link = root.filter(|_| target == LinkTarget::LocalRoot).map(|(link, _)| *link).or(self.link)?;
-        let names = [(SPAN_NAME, self.name.as_deref()), (ROOT_NAME, root.map(|(_, name)| &**name))];
+        let names = [(SPAN_NAME, self.name.as_deref()), (ROOT_SPAN_NAME, root.map(|(_, name)| &**name))];
         Some((
             dictionary.link(link),
             names.into_iter().filter_map(|(key, name)| Some(dictionary.attribute(key, name?))).collect(),
@@ -150,4 +155,22 @@ pub(crate) fn annotate(
         profile.samples = Arc::new(samples);
     });
     counts
+}
+
+/// It goes before [`annotate`], which changes the links.
+pub(crate) fn name_services(batch: &mut Profiles, learned: &HashMap<Link, Learned>, services: &mut Services) {
+    let (labels, now) = (labels(&batch.dictionary), Instant::now());
+    for owner in &mut batch.resources {
+        let samples =
+            owner.scopes.iter().flat_map(|scoped| &scoped.profiles).flat_map(|it| it.samples.iter());
+        let mut linked = Vec::new();
+        for service in
+            samples.filter_map(|it| learned.get(&span_of(it, &labels, &batch.dictionary)?)?.service.as_ref())
+        {
+            if linked.len() < MAX_SERVICES_OF_A_PROCESS && !linked.contains(service) {
+                linked.push(service.clone());
+            }
+        }
+        services.name(&mut owner.resource, &linked, now);
+    }
 }

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use crate::annotate::{Learned, annotate, spans_in};
+use crate::annotate::{Learned, annotate, name_services, spans_in};
 use crate::{Config, Table};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
@@ -77,7 +77,11 @@ impl Room {
 
     fn annotated(&self, Held { mut batch, learned, .. }: Held) -> (Batch, [usize; 2]) {
         let counts = match &mut batch.data {
-            Data::Profiles(profiles) => annotate(Arc::make_mut(profiles), &learned, self.config.link_to),
+            Data::Profiles(profiles) => {
+                let profiles = Arc::make_mut(profiles);
+                name_services(profiles, &learned, &mut lock(&self.table.services));
+                if learned.is_empty() { [0; 2] } else { annotate(profiles, &learned, self.config.link_to) }
+            }
             _ => [0; 2],
         };
         (batch, counts)
@@ -154,7 +158,7 @@ impl Consumer for Holder {
     async fn consume(&self, batch: Batch) -> Result<(), ConsumeError> {
         let (room, config) = (&self.room, &self.room.config);
         let open = if let Data::Profiles(profiles) = &batch.data { spans_in(profiles) } else { Vec::new() };
-        if open.is_empty() {
+        if open.is_empty() && lock(&room.table.services).is_empty() {
             return room.next.send(batch).await;
         }
         let bytes = batch.data.heap_bytes() + open.len() * BYTES_PER_LINK;

@@ -3,6 +3,7 @@
 
 mod annotate;
 mod hold;
+mod services;
 mod spans;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -17,6 +18,7 @@ use profcol_pipeline::{
 use serde::{Deserialize, Serialize};
 
 use crate::hold::Holder;
+use crate::services::Services;
 use crate::spans::{Spans, seems_local_root};
 
 const PROFILE_ID: &str = "pyroscope.profile.id";
@@ -61,6 +63,7 @@ impl Config {
 #[derive(Default)]
 struct Table {
     spans: Mutex<Spans>,
+    services: Mutex<Services>,
     /// The instances in traces pipelines that are running. Without one, waiting is of no use.
     feeders: AtomicUsize,
 }

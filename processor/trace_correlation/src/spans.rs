@@ -11,6 +11,8 @@ use profcol_model::Link;
 use profcol_pipeline::Traces;
 use prost::Message;
 
+use crate::services::{Service, service_of};
+
 /// With its places in both maps and the queue, which may each be half empty.
 const BYTES_PER_SPAN: usize = 320;
 const MAX_NAME_BYTES: usize = 1024;
@@ -23,6 +25,9 @@ struct Known {
     is_root: Option<bool>,
     seems_root: bool,
     resource: u64,
+    service: Option<Service>,
+    /// The first span of a resource also pays for the service.
+    bytes: u32,
 }
 
 #[derive(Default)]
@@ -57,8 +62,10 @@ impl Spans {
         for owner in &traces.resource_spans {
             let resource =
                 FixedState::default().hash_one(owner.resource.as_ref().map(Message::encode_to_vec));
+            let service = service_of(owner);
+            let mut unpaid = service.as_ref().map_or(0, |it| it.heap_bytes());
             for span in owner.scope_spans.iter().flat_map(|scoped| &scoped.spans) {
-                self.insert(span, resource, expiry);
+                self.insert(span, (resource, service.clone()), &mut unpaid, expiry);
                 while self.bytes > max_bytes {
                     self.remove_oldest();
                     evicted += 1;
@@ -68,18 +75,27 @@ impl Spans {
         evicted
     }
 
-    fn insert(&mut self, span: &Span, resource: u64, expiry: Instant) -> Option<()> {
+    fn insert(
+        &mut self,
+        span: &Span,
+        (resource, service): (u64, Option<Service>),
+        unpaid: &mut usize,
+        expiry: Instant,
+    ) -> Option<()> {
         let link =
             Link { trace_id: span.trace_id[..].try_into().ok()?, span_id: span.span_id[..].try_into().ok()? };
-        let known = Known {
+        let mut known = Known {
             name: span.name[..span.name.floor_char_boundary(MAX_NAME_BYTES)].into(),
             parent: span.parent_span_id[..].try_into().unwrap_or_default(),
             is_root: is_local_root(span),
             seems_root: seems_local_root(span),
             resource,
+            service,
+            bytes: 0,
         };
         if let std::collections::hash_map::Entry::Vacant(free) = self.by_link.entry(link) {
-            self.bytes += BYTES_PER_SPAN + free.insert(known).name.len();
+            known.bytes = (BYTES_PER_SPAN + known.name.len() + std::mem::take(unpaid)) as u32;
+            self.bytes += free.insert(known).bytes as usize;
             self.by_age.push_back((expiry, link));
             self.traces.entry(link.span_id).and_modify(|trace| *trace = None).or_insert(Some(link.trace_id));
         }
@@ -90,7 +106,7 @@ impl Spans {
         if let Some((link, known)) =
             self.by_age.pop_front().and_then(|(_, link)| self.by_link.remove_entry(&link))
         {
-            self.bytes -= BYTES_PER_SPAN + known.name.len();
+            self.bytes -= known.bytes as usize;
             self.traces.remove(&link.span_id);
         }
     }
@@ -106,6 +122,10 @@ impl Spans {
 
     pub fn name(&self, link: Link) -> Option<&str> {
         self.by_link.get(&link).map(|known| &*known.name)
+    }
+
+    pub fn service(&self, link: Link) -> Option<Service> {
+        self.by_link.get(&link)?.service.clone()
     }
 
     /// The first span of the trace in the same process, once all spans up to it have come.

@@ -83,6 +83,8 @@ pub(crate) struct Process {
     pub last_sampled: Timestamp,
 
     executable_path: Option<Vec<u8>>,
+    /// The name in the path that it gave to exec, if the kernel has told all of it.
+    started_as: Option<String>,
     /// The first file that is mapped after an exec is the program.
     awaits_executable: bool,
     pub identity: Option<Rc<Identity>>,
@@ -104,13 +106,14 @@ impl Process {
             maps: self.maps.inherited(time),
             runs_generated_code: self.runs_generated_code,
             executable_path: self.executable_path.clone(),
+            started_as: self.started_as.clone(),
             ..Self::default()
         }
     }
 
-    pub fn exec(&mut self, time: Timestamp, tables: &mut dyn Tables) {
+    pub fn exec(&mut self, time: Timestamp, name: Option<String>, tables: &mut dyn Tables) {
         self.forget(tables);
-        (self.birth, self.awaits_executable) = (Birth::Exec(time), true);
+        (self.birth, self.awaits_executable, self.started_as) = (Birth::Exec(time), true, name);
         self.maps.begin_empty(time);
     }
 
@@ -143,7 +146,7 @@ impl Process {
         let mut may_have_missed_it = subject.time < self.maps.missed_until();
         for event in world.events.upcoming() {
             match event.change {
-                Change::Exec | Change::Forked { .. } if event.pid == self.pid => return true,
+                Change::Exec { .. } | Change::Forked { .. } if event.pid == self.pid => return true,
                 Change::Lost { .. } => may_have_missed_it = true,
                 _ => {}
             }
@@ -186,6 +189,8 @@ impl Process {
                 tasks.iter().find_map(read).filter(|_| !self.is_replaced(subject, world))
             {
                 self.executable_path.get_or_insert(path);
+                self.started_as =
+                    self.started_as.take().or_else(|| tasks.iter().find_map(|task| procfs.started_as(*task)));
                 environment = variables;
             } else if let Some(Fork { parent, .. }) = self.fork()
                 && let Some((path, variables)) = read(&parent)
@@ -198,8 +203,10 @@ impl Process {
         // A process that has ended was in its parent's container, unless that is outside any.
         let of_parent = || procfs.cgroup(Task(self.parent?)).filter(|cgroup| cgroup.container_id.is_some());
         let cgroup = tasks.iter().find_map(|task| procfs.cgroup(*task)).or_else(of_parent);
-        let identity =
+        let mut identity =
             Identity::new(self.pid, self.executable_path.as_deref(), cgroup, &environment, exported);
+        (identity.started_as, identity.start_time) =
+            (self.started_as.clone(), self.incarnation.map(|it| it.start_time.0));
         self.identity.insert(Rc::new(identity)).clone()
     }
 }

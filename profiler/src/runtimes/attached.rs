@@ -16,6 +16,7 @@ const FIRST_WAIT: Duration = Duration::from_millis(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// Most processes are gone by the time that the wait is this long, and before they could publish anything.
 const WAIT_OF_THE_SETTLED: Duration = Duration::from_millis(32);
+const WAIT_FOR_CHANGES: Duration = Duration::from_millis(128);
 const MAX_LOOKS_FOR_MISSES: u8 = 8;
 /// A runtime that is still starting after so many quick looks is taken to be stuck.
 const MAX_LOOKS_WHILE_STARTING: u16 = 5000;
@@ -135,6 +136,12 @@ impl Attached {
     pub(super) fn begin_look(&mut self, now: Timestamp) {
         self.wait = (self.wait * 2).clamp(FIRST_WAIT, LONGEST_WAIT);
         self.next_look = now + self.wait;
+    }
+
+    pub(super) fn hurry_for_changes(&mut self, now: Timestamp) {
+        if self.wait > WAIT_FOR_CHANGES && self.entries.iter().any(|entry| entry.instance.expects_change()) {
+            (self.wait, self.next_look) = (WAIT_FOR_CHANGES, now + WAIT_FOR_CHANGES);
+        }
     }
 
     pub(super) fn is_young(&self) -> bool {

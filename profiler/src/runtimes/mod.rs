@@ -120,9 +120,18 @@ impl Runtimes {
             self.attach(process, &inspected, opener, world);
         }
         let attached = &mut process.runtimes;
-        for entry in attached.entries.iter_mut().filter(|entry| !entry.instance.is_settled()) {
+        for entry in
+            attached.entries.iter_mut().filter(|it| !it.instance.is_settled() || it.instance.is_watching())
+        {
             let bias = entry.place.map(|(_, bias)| bias).unwrap_or_default();
             entry.instance.refresh(&Loaded { process: &inspected, bias, uses_musl: attached.uses_musl });
+        }
+        attached.hurry_for_changes(world.clock.now());
+        if let Some(resource) = attached.entries.iter_mut().find_map(|entry| entry.instance.take_resource()) {
+            process
+                .identify(subject, &self.settings.exported_variables, world)
+                .from_runtime
+                .replace(resource);
         }
         self.follow_context(process, subject, &inspected, world);
         if process.runtimes.is_settling() {
@@ -230,6 +239,10 @@ impl Runtimes {
             stack_pointers: &stack.stack_pointers,
             is_whole: *end == End::Outermost,
             is_generated: process.runs_generated_code.then_some(&is_unclaimed),
+            file_at: &|address| {
+                let code = &regions.find(address)?.code;
+                Some((&*code.image()?.executable, code.bias().to_file(address)))
+            },
             jitdump: &|| regions.jitdump(),
         };
         for (role, instance) in instances(&mut process.runtimes, process.runs_generated_code) {
@@ -298,6 +311,7 @@ impl Runtimes {
             stack_pointers: &[],
             is_whole: true,
             is_generated: has_generated_code.then_some(&|_| false),
+            file_at: &|_| None,
             jitdump: &|| regions.jitdump(),
         };
         let instances = instances(&mut process.runtimes, has_generated_code);
@@ -325,7 +339,7 @@ impl Runtimes {
                 .map(|name| format!("{name} is turned off in the configuration")),
         );
         if of_spans.is_empty() {
-            of_spans.push("it publishes none; docs/spans.md says what each language needs");
+            of_spans.push("none are read; docs/spans.md says what each language needs");
         }
         of_spans.extend(process.runtimes.context.is_found().then_some("it has a process context"));
         (of_frames, of_spans)

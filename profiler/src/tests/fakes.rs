@@ -135,6 +135,10 @@ impl Procfs for FakeProcfs {
         Some(self.0.get(&task.0)?.mappings.first()?.path.clone())
     }
 
+    fn started_as(&self, _: Task) -> Option<String> {
+        None
+    }
+
     fn program_sizes(&self, task: Task) -> Option<[u64; 2]> {
         self.exists(task).then_some(PROGRAM_SIZES)
     }

@@ -153,7 +153,7 @@ fn procfs_is_not_believed_once_the_process_runs_another_program() {
     let mut script = Script::new(None);
     script.host.procfs.0.insert(7, process_of("toy"));
     let time = script.host.clock.now() + SECOND;
-    script.host.events.0.push_back(profcol_ebpf::Event { time, pid: 7, change: Change::Exec });
+    script.host.events.0.push_back(profcol_ebpf::Event { time, pid: 7, change: Change::Exec { name: None } });
     script.sample(7);
     assert_eq!(script.stages.tracker.get(7).regions.len(), 0);
     assert_eq!(script.report().resources[0].resource.attributes.get(keys::EXECUTABLE_NAME), None);

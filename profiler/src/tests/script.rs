@@ -113,7 +113,7 @@ impl Script {
 
     /// Starts a program, with the events of that.
     pub fn exec(&mut self, pid: u32, name: &str) {
-        self.event(pid, Change::Exec);
+        self.event(pid, Change::Exec { name: None });
         self.map(pid, text_of(name));
         self.host.procfs.0.insert(pid, process_of(name));
     }

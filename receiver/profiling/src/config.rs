@@ -36,6 +36,7 @@ pub struct Config {
     include_labels: Vec<String>,
     pub(crate) targets: TargetKeys,
     thread_context: bool,
+    sdk_spans: bool,
     pin_cpu_ids: String,
     pid_namespace_translation: bool,
     pid_namespace_translation_mode: Translation,
@@ -160,6 +161,7 @@ impl Default for Config {
             obi_process_ctx: false,
             include_labels: Vec::new(),
             thread_context: true,
+            sdk_spans: true,
             targets: TargetKeys::default(),
             pid_namespace_translation_mode: Translation::Auto,
             tracers: None,
@@ -307,6 +309,7 @@ impl Config {
             exported_variables: self.include_env_vars.clone(),
             runtimes: profcol_runtime::Options {
                 disabled: self.disabled_runtimes(),
+                ignores_sdks: !self.sdk_spans,
                 labels: self.include_labels.clone(),
                 obi_root: self.obi_process_ctx.then(|| self.bpf_fs_root.clone()),
             },

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The pprof labels of the running goroutine.
 #pragma once
-#include <chain.h>
+#include "goroutine.h"
 
-#define M_IN_G 48
 #define MAX_KEY_BYTES 64
 #define MAX_VALUE_BYTES 128
 #define MAX_LABELS 32
@@ -66,11 +65,8 @@ GLOBAL int go_chain(u32 slot) {
     struct walk *walk = walk_of(slot);
     if (!walk)
         return 0;
-    // The running `g` may be the scheduler's or a signal handler's, and the labels are on the user's.
     const struct go_layout *go = LAYOUT(walk, go_layout);
-    u64 g = user_word(walk->thread_pointer + go->g);
-    u64 m = g ? user_word(g + M_IN_G) : 0;
-    g = m ? user_word(m + go->current_g_in_m) : 0;
+    u64 g = go_goroutine(walk, go->g, go->current_g_in_m);
     u64 labels = g ? user_word(g + go->labels_in_g) : 0;
     u64 head[3];
     if (!labels)

@@ -1,14 +1,15 @@
 //! The pprof labels of the running goroutine.
 
 mod abi;
+mod goroutine;
 mod labels;
 
 use std::rc::Rc;
 
-use profcol_executable::{ElfAddress, Executable, GoTable};
-use profcol_process::Memory;
+use profcol_executable::Executable;
 
 use self::abi::{GoContainer, GoLayout};
+pub(crate) use self::goroutine::WayToGoroutine;
 use crate::{
     Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked,
 };
@@ -18,47 +19,33 @@ pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::
 #[derive(Clone)]
 struct Go {
     layout: GoLayout,
-    /// In a library, the loader puts the offset of `g` here.
-    slot: Option<ElfAddress>,
+    way: WayToGoroutine,
     wanted_labels: Rc<[String]>,
 }
 
 fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtime>> {
-    let (elf, program) = (&executable.elf, executable.go.as_ref()?);
-    let (current_g_in_m, labels_in_g, container) = match program.minor_version? {
-        18..=20 => (192, 360, GoContainer::Map),
-        21 | 22 => (192, 344, GoContainer::Map),
-        23 => (192, 352, GoContainer::Map),
-        24 => (192, 352, GoContainer::Slice),
-        25 => (184, 344, GoContainer::Slice),
-        26 | 27 => (184, 352, GoContainer::Slice),
+    let (labels_in_g, container) = match executable.go.as_ref()?.minor_version? {
+        18..=20 => (360, GoContainer::Map),
+        21 | 22 => (344, GoContainer::Map),
+        23 => (352, GoContainer::Map),
+        25 => (344, GoContainer::Slice),
+        24 | 26 | 27 => (352, GoContainer::Slice),
         _ => return None,
     };
-    let table = GoTable::new(program, elf);
-    let is_check = |function: &_| table.name(function).is_some_and(|name| name == "runtime.stackcheck");
-    let start = table.functions().filter(|function| function.is_assembly).find(is_check)?.addresses.start;
-    let code = elf.contents.read_at_most(elf.locate(ElfAddress(start))?.0, 16).ok()?;
-    // The function starts by loading `g`, or its offset.
-    let (g, slot) = match code[..] {
-        [0x64, _, 0x8b, _, 0x25, a, b, c, d, ..] | [0x48 | 0x49, 0xc7, _, a, b, c, d, 0x64, ..] => {
-            (i32::from_le_bytes([a, b, c, d]), None)
-        }
-        [0x48 | 0x4c, 0x8b, _, a, b, c, d, 0x64, ..] => {
-            (0, Some(ElfAddress((start + 7).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))))
-        }
-        _ => return None,
+    let (way, label_lengths) = (WayToGoroutine::of(executable)?, labels::key_lengths(&options.labels));
+    let layout = GoLayout {
+        label_lengths,
+        g: 0,
+        labels_in_g,
+        current_g_in_m: way.current_g_in_m,
+        container: container as u8,
     };
-    let label_lengths = labels::key_lengths(&options.labels);
-    let layout = GoLayout { label_lengths, g, labels_in_g, current_g_in_m, container: container as u8 };
-    Some(Rc::new(Go { layout, slot, wanted_labels: options.labels.clone().into() }))
+    Some(Rc::new(Go { layout, way, wanted_labels: options.labels.clone().into() }))
 }
 
 impl Runtime for Go {
     fn attach(self: Rc<Self>, loaded: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
-        let from_loader = |slot| {
-            (loaded.process.word(loaded.bias.to_process(slot))? as i64).try_into().ok().filter(|g| *g < 0)
-        };
-        let g = self.slot.map_or(Some(self.layout.g), from_loader).ok_or(NotReady)?;
+        let g = self.way.offset_of_g(loaded).ok_or(NotReady)?;
         Ok(Box::new(Self { layout: GoLayout { g, ..self.layout }, ..(*self).clone() }))
     }
 }
@@ -78,6 +65,6 @@ impl Instance for Go {
     }
 
     fn status(&mut self, _: &Walked<'_>, _: &mut Caches) -> Status {
-        Status { of_spans: Some("they are read from its pprof labels, if it sets any"), ..Status::default() }
+        Status::of_spans("they are read from its pprof labels, if it sets any")
     }
 }

@@ -5,6 +5,7 @@ mod abi;
 mod compiled;
 mod method;
 mod names;
+mod properties;
 mod stubs;
 mod tables;
 mod vm;
@@ -16,10 +17,12 @@ use std::sync::Arc;
 
 use object::elf::SHT_SYMTAB;
 use profcol_executable::{ElfAddress, Executable};
+use profcol_model::Attributes;
 use profcol_sys::ProcessAddress;
 
 use self::names::Namer;
-use self::tables::{Exports, Tables};
+pub(crate) use self::tables::{Exports, Tables};
+pub(crate) use self::vm::Numbers;
 use self::vm::{Fault, Vm};
 use crate::jit::{Compiler, Names};
 use crate::{
@@ -59,14 +62,17 @@ impl Library {
         &self,
         Loaded { process, bias, .. }: &Loaded<'_>,
         own_tables: &mut Option<Arc<Tables>>,
-    ) -> Result<Vm, Fault> {
+    ) -> Result<(Vm, Option<Attributes>), Fault> {
         let exports = self.exports.clone().ok_or(Fault::Lacks("the layout of its tables".to_owned()))?;
         let (bias, known, stub_list) =
             (*bias, self.tables.get().cloned().or(own_tables.take()), self.stub_list);
         let memory = process.own_memory().ok_or(Fault::Unreadable)?;
         let read = memory.inspect(move |memory| {
-            let tables = known.or_else(|| exports.read(memory, bias).map(Arc::new)).ok_or(Fault::Starting)?;
-            Ok((Vm::read(&tables, memory, bias, stub_list), tables))
+            let tables = known
+                .or_else(|| exports.read(memory, bias, tables::TYPES).map(Arc::new))
+                .ok_or(Fault::Starting)?;
+            let vm = Vm::read(&tables, memory, bias, stub_list);
+            Ok((vm.map(|vm| (vm, properties::resource(&tables, memory, bias))), tables))
         });
         let (vm, tables) = read.ok_or(Fault::Unreadable)??;
         *own_tables = vm.is_err().then(|| tables.clone());
@@ -76,9 +82,10 @@ impl Library {
 
 impl Runtime for Library {
     fn attach(self: Rc<Self>, loaded: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
-        let (mut own_tables, from_perf_map) = (None, Names::new(&COMPILER, loaded));
-        let namer = self.read_vm(loaded, &mut own_tables).map(Namer::new);
-        Ok(Box::new(HotSpot { library: self, own_tables, namer, from_perf_map }))
+        let (namer, from_perf_map) = (Err(Fault::Starting), Names::new(&COMPILER, loaded));
+        let mut instance = HotSpot { library: self, own_tables: None, namer, resource: None, from_perf_map };
+        instance.refresh(loaded);
+        Ok(Box::new(instance))
     }
 
     fn reads_perf_maps(&self) -> bool {
@@ -90,6 +97,7 @@ struct HotSpot {
     library: Rc<Library>,
     own_tables: Option<Arc<Tables>>,
     namer: Result<Namer, Fault>,
+    resource: Option<Attributes>,
     from_perf_map: Names,
 }
 
@@ -113,8 +121,15 @@ impl Instance for HotSpot {
 
     fn refresh(&mut self, loaded: &Loaded<'_>) {
         if !self.is_settled() {
-            self.namer = self.library.read_vm(loaded, &mut self.own_tables).map(Namer::new);
+            self.namer = self.library.read_vm(loaded, &mut self.own_tables).map(|(vm, resource)| {
+                self.resource = resource;
+                Namer::new(vm)
+            });
         }
+    }
+
+    fn take_resource(&mut self) -> Option<Attributes> {
+        self.resource.take().filter(|resource| !resource.0.is_empty())
     }
 
     fn resolve(

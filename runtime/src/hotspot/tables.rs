@@ -25,9 +25,10 @@ const OF_TYPES: [&str; 4] = [
     "gHotSpotVMTypeEntryTypeNameOffset",
     "gHotSpotVMTypeEntrySizeOffset",
 ];
-/// The beginnings of the names of the types that matter.
-const WANTED: [&str; 16] = [
+/// The beginnings of the names of the types that matter for frames.
+pub(super) const TYPES: &[&str] = &[
     "Abstract",
+    "Arguments",
     "Code",
     "CompiledMethod",
     "Const",
@@ -47,14 +48,14 @@ const WANTED: [&str; 16] = [
 
 /// Where the variables are that lead to the tables.
 #[derive(Clone)]
-pub(super) struct Exports {
+pub(crate) struct Exports {
     of_fields: Vec<ElfAddress>,
     of_types: Vec<ElfAddress>,
 }
 
 /// A field is listed as `Type::_field`.
 #[derive(Default)]
-pub(super) struct Tables {
+pub(crate) struct Tables {
     /// The offsets of fields, and the sizes of types.
     pub numbers: HashMap<String, u16>,
     pub statics: HashMap<String, ElfAddress>,
@@ -65,6 +66,7 @@ fn for_each_entry(
     memory: &dyn Memory,
     variables: &[ElfAddress],
     bias: LoadBias,
+    wanted: &[&str],
     mut visit: impl FnMut(&str, &Object, &[u16]) -> Option<()>,
 ) -> Option<()> {
     let values: Vec<_> =
@@ -80,7 +82,7 @@ fn for_each_entry(
             name if name != last_type.0 => last_type = (name, read_c_string(memory, name)?),
             _ => {}
         }
-        if WANTED.iter().any(|start| last_type.1.starts_with(start)) {
+        if wanted.iter().any(|start| last_type.1.starts_with(start)) {
             visit(&last_type.1, &entry, &offsets[2..])?;
         }
     }
@@ -96,9 +98,9 @@ impl Exports {
     }
 
     /// Gives nothing until the library's initialisers have filled the tables.
-    pub fn read(&self, memory: &dyn Memory, bias: LoadBias) -> Option<Tables> {
+    pub fn read(&self, memory: &dyn Memory, bias: LoadBias, wanted: &[&str]) -> Option<Tables> {
         let mut tables = Tables::default();
-        for_each_entry(memory, &self.of_fields, bias, |of_type, entry, parts| {
+        for_each_entry(memory, &self.of_fields, bias, wanted, |of_type, entry, parts| {
             let name = format!("{of_type}::{}", read_c_string(memory, entry.pointer(parts[0])?)?);
             if entry.field::<u32>(parts[1])? != 0 {
                 tables.statics.insert(name, bias.to_file(entry.pointer(parts[3])?));
@@ -107,7 +109,7 @@ impl Exports {
             }
             Some(())
         })?;
-        for_each_entry(memory, &self.of_types, bias, |name, entry, parts| {
+        for_each_entry(memory, &self.of_types, bias, wanted, |name, entry, parts| {
             tables.numbers.insert(name.to_owned(), entry.field(parts[0])?);
             Some(())
         })?;

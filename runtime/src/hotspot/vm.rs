@@ -54,7 +54,7 @@ pub(super) struct Vm {
 }
 
 impl Tables {
-    fn optional(&self, name: &str) -> Option<u16> {
+    pub(crate) fn optional(&self, name: &str) -> Option<u16> {
         self.numbers.get(name).copied()
     }
 
@@ -240,13 +240,17 @@ impl Vm {
     }
 }
 
-pub(super) struct Numbers<'a> {
+pub(crate) struct Numbers<'a> {
     bytes: &'a [u8],
     /// Newer versions never write a zero byte.
     excluded: u32,
 }
 
-impl Numbers<'_> {
+impl<'a> Numbers<'a> {
+    pub fn without_zeros(bytes: &'a [u8]) -> Self {
+        Self { bytes, excluded: 1 }
+    }
+
     pub fn byte(&mut self) -> Option<u8> {
         self.bytes.split_off_first().copied()
     }

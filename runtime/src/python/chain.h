@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The chain of CPython frames of the running thread. `reader.rs` names them.
 #pragma once
-#include <chain.h>
+#include "thread.h"
 
-#define GLIBC_KEY_BLOCKS 0x510
-#define GLIBC_KEYS_PER_BLOCK 32
-#define MUSL_KEYS 0x80
 #define FRAME_BYTES 112
 #define CODE_BYTES 160
 #define OWNED_BY_C 3
@@ -114,32 +111,17 @@ GLOBAL u64 python_add_frame(u32 slot, u64 frame) {
     return previous;
 }
 
-// Python's id of a thread is its thread pointer, which rules out whatever else a guess may lead to.
-INLINE u64 python_if_own(const struct walk *walk, u64 state) {
-    return state && user_word(state + PYTHON_OFFSETS(walk)->thread_id) == walk->thread_pointer ? state : 0;
-}
-
-// Takes the variable that stays set while the thread has released the GIL.
-GLOBAL u64 python_thread_state(u32 slot) {
+GLOBAL u64 python_own_thread_state(u32 slot) {
     struct walk *walk = walk_of(slot);
     if (!walk)
         return 0;
     const struct python_layout *python = LAYOUT(walk, python_layout);
-    u64 thread = walk->thread_pointer;
-    if (python->variable.kind)
-        return python_if_own(walk, user_word(tls_address(&python->variable, thread)));
-    u64 key = python->key;
-    u64 block = user_word(thread + GLIBC_KEY_BLOCKS + key / GLIBC_KEYS_PER_BLOCK * 8);
-    u64 state = block ? python_if_own(walk, user_word(block + key % GLIBC_KEYS_PER_BLOCK * 16 + 8)) : 0;
-    // musl moved its array in 1.2.2.
-#pragma nounroll
-    for (u64 place = MUSL_KEYS; !state && python->may_use_musl && place <= MUSL_KEYS + 16; place += 8)
-        state = python_if_own(walk, user_word(user_word(thread + place) + 8 * key));
-    return state;
+    return python_thread_state(walk, python->key, &python->variable, python->offsets.thread_id,
+                               python->may_use_musl);
 }
 
 GLOBAL int python_chain(u32 slot) {
-    u64 thread_state = python_thread_state(slot);
+    u64 thread_state = python_own_thread_state(slot);
     struct walk *walk = walk_of(slot);
     if (!walk || !thread_state)
         return PYTHON_END_NO_THREAD;

@@ -4,21 +4,22 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use object::elf::SHT_SYMTAB;
-use profcol_executable::{ElfAddress, Executable};
+use profcol_executable::{Elf, ElfAddress, Executable, Symbol};
 
 use super::layout::{Layout, PUBLISHED_BYTES};
-use super::machine_code;
+use crate::machine_code;
 use crate::tls::Variable;
 
-pub(super) enum ThreadState {
+pub(crate) enum ThreadState {
     /// Where the pthread key is.
     Key(ElfAddress),
     Variable(Variable),
 }
 
-pub(super) struct Interpreter {
+pub(crate) struct Interpreter {
     pub layout: Layout,
     pub thread_state: ThreadState,
+    evaluator_symbol: Option<Symbol>,
     /// The code that runs Python frames: up to 3.10, one in each of its native frames.
     pub evaluator: Vec<Range<u64>>,
     /// That of the last process. It stands in while a new one has made none, as they nearly always agree.
@@ -27,9 +28,9 @@ pub(super) struct Interpreter {
 
 /// An interpreter whose frames cannot be read, and why.
 #[derive(Clone)]
-pub(super) struct Unknown(pub String);
+pub(crate) struct Unknown(pub String);
 
-pub(super) fn examine(executable: &Executable) -> Option<Result<Interpreter, Unknown>> {
+pub(crate) fn examine(executable: &Executable) -> Option<Result<Interpreter, Unknown>> {
     let elf = &executable.elf;
     // A program that embeds Python need not export it.
     let section = elf.section(".PyRuntime");
@@ -64,7 +65,14 @@ pub(super) fn examine(executable: &Executable) -> Option<Result<Interpreter, Unk
     let Some(thread_state) = key.or_else(|| variable().map(ThreadState::Variable)) else {
         return unknown("its thread state is not found without the symbol PyGILState_GetThisThreadState");
     };
-    let evaluator =
-        evaluator.map(|function| machine_code::whole_function(elf, &function)).unwrap_or_default();
-    Some(Ok(Interpreter { layout, thread_state, evaluator, usual_key: Cell::new(0) }))
+    let (evaluator_symbol, evaluator) = (evaluator, Vec::new());
+    Some(Ok(Interpreter { layout, thread_state, evaluator_symbol, evaluator, usual_key: Cell::new(0) }))
+}
+
+impl Interpreter {
+    /// Finding all of it takes decoding its instructions.
+    pub(super) fn with_evaluator(self, elf: &Elf) -> Self {
+        let evaluator = self.evaluator_symbol.map(|function| machine_code::whole_function(elf, &function));
+        Self { evaluator: evaluator.unwrap_or_default(), ..self }
+    }
 }

@@ -6,7 +6,7 @@ const COOKIE: &[u8] = b"xdebugpy";
 pub(super) const PUBLISHED_BYTES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub minor: u8,
     pub is_free_threaded: bool,
     pub offsets: Offsets,

@@ -6,14 +6,16 @@ mod code;
 mod interpreter;
 mod layout;
 mod lines;
-mod machine_code;
 mod reader;
+mod thread;
 
 use std::rc::Rc;
 
 use profcol_executable::Executable;
 
-use self::interpreter::{Interpreter, Unknown, examine};
+use self::interpreter::Unknown;
+pub(crate) use self::interpreter::{Interpreter, examine};
+pub(crate) use self::thread::WayToThread;
 use crate::{
     Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked,
 };
@@ -22,14 +24,15 @@ pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::
 
 fn recognize(executable: &Executable, _: &Options) -> Option<Rc<dyn Runtime>> {
     Some(match examine(executable)? {
-        Ok(interpreter) => Rc::new(interpreter),
+        Ok(interpreter) => Rc::new(interpreter.with_evaluator(&executable.elf)),
         Err(unknown) => Rc::new(unknown),
     })
 }
 
 /// The offsets at which an interpreter is read, for the test that compares them with its headers.
 pub fn python_offsets(executable: &Executable) -> Option<String> {
-    Some(format!("{:?}", examine(executable)?.ok()?.layout))
+    let interpreter = examine(executable)?.ok()?;
+    Some(format!("{:?}, {:?}", interpreter.layout, crate::python_spans::objects_of(&interpreter)))
 }
 
 impl Runtime for Interpreter {

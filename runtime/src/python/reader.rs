@@ -3,12 +3,11 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use profcol_abi::TlsPlace;
-use profcol_process::Memory;
 use profcol_sys::{LoadBias, ProcessAddress, Timestamp};
 
 use super::abi::{PYTHON_ON_C_STACK, PythonEnd, PythonEntry, PythonLayout, PythonStyle};
-use super::interpreter::{Interpreter, ThreadState};
+use super::interpreter::Interpreter;
+use super::thread::WayToThread;
 use super::{code, lines};
 use crate::cache::{CodeCache, Owner};
 use crate::{Caches, Findings, Frame, Function, Instance, Loaded, Resolved, Status, Walked};
@@ -21,8 +20,7 @@ pub(super) struct Python {
     interpreter: Rc<Interpreter>,
     bias: LoadBias,
     layout: PythonLayout,
-    /// Whether the way to the thread state is known, and not presumed.
-    is_settled: bool,
+    way: WayToThread,
     owner: Owner,
     unknown: Rc<Function>,
     next_read: Timestamp,
@@ -34,14 +32,14 @@ fn is_on_c_stack(entry: &PythonEntry) -> bool {
 
 impl Python {
     pub fn new(interpreter: Rc<Interpreter>, loaded: &Loaded<'_>) -> Self {
-        let (offsets, key) = (interpreter.layout.offsets, interpreter.usual_key.get());
+        let offsets = interpreter.layout.offsets;
         let layout =
-            PythonLayout { offsets, key, may_use_musl: loaded.uses_musl.into(), ..PythonLayout::default() };
+            PythonLayout { offsets, may_use_musl: loaded.uses_musl.into(), ..PythonLayout::default() };
         let mut python = Self {
             interpreter,
             bias: loaded.bias,
             layout,
-            is_settled: false,
+            way: WayToThread::default(),
             owner: Owner::default(),
             unknown: Function::new(KIND, "[unknown Python code]", "".into(), 0),
             next_read: Timestamp::default(),
@@ -166,35 +164,16 @@ impl Python {
 
 impl Instance for Python {
     fn layout(&self) -> Option<&[u8]> {
-        let can_be_presumed = matches!(self.interpreter.thread_state, ThreadState::Key(_));
-        (can_be_presumed || self.layout.variable != TlsPlace::default())
-            .then(|| bytemuck::bytes_of(&self.layout))
+        self.way.is_usable.then(|| bytemuck::bytes_of(&self.layout))
     }
 
     fn is_settled(&self) -> bool {
-        self.is_settled
+        self.way.is_settled
     }
 
     fn refresh(&mut self, loaded: &Loaded<'_>) {
-        self.is_settled = true;
-        let key = match self.interpreter.thread_state {
-            ThreadState::Key(key) => key,
-            ThreadState::Variable(variable) => {
-                let place = variable.place(loaded);
-                (self.layout.variable, self.is_settled) =
-                    (place.unwrap_or(self.layout.variable), place.is_some());
-                return;
-            }
-        };
-        // Whether the key has been made stands before it.
-        let before = ProcessAddress(loaded.bias.to_process(key).0.wrapping_sub(4));
-        match loaded.process.word(before).map(bytemuck::cast::<u64, [u32; 2]>) {
-            Some([1, key]) => {
-                self.layout.key = key;
-                self.interpreter.usual_key.set(key);
-            }
-            _ => self.is_settled = false,
-        }
+        self.way.refresh(&self.interpreter, loaded);
+        (self.layout.key, self.layout.variable) = (self.way.key, self.way.variable);
     }
 
     fn resolve(
@@ -217,7 +196,7 @@ impl Instance for Python {
             let is_cut = is_evaluating(usize::from(is(PythonEnd::NoFrames)));
             into.is_cut |= is_cut;
             // An interpreter that is set up again makes a new key.
-            self.is_settled &= !(is_cut && is(PythonEnd::NoThread));
+            self.way.is_settled &= !(is_cut && is(PythonEnd::NoThread));
             return;
         }
         // A child of `posix_spawn` runs on a stack of its own, and sees the frames of its parent's thread.

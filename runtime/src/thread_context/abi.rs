@@ -1,9 +1,10 @@
-/// The detail of the section. With ids, it has a trace id and a span id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum ThreadRecord {
-    None,
-    Ids,
-    Unreadable,
-    Invalid,
+use bytemuck::{Pod, Zeroable};
+use profcol_abi::TlsPlace;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct ThreadContextLayout {
+    pub variable: TlsPlace,
+    /// Whether the record is that of Elastic's earlier protocol.
+    pub is_elastic: u32,
 }

@@ -67,6 +67,22 @@ fn value_of(elf: &Elf, symbol: &Symbol) -> Option<u32> {
     Some(u32::from_le_bytes(bytes.try_into().ok()?))
 }
 
+/// A variable that is 0 may take no room in the file.
+pub(crate) fn exported_number(elf: &Elf, name: &str) -> Option<u32> {
+    elf.exported(name).map(|symbol| value_of(elf, &symbol).unwrap_or(0))
+}
+
+/// An error says why it is not.
+pub(crate) fn known_version(elf: &Elf) -> Result<(u32, u32), String> {
+    let part = |name| exported_number(elf, &format!("_ZN2v88internal7Version6{name}_E"));
+    let version @ (major, minor) =
+        part("major").zip(part("minor")).ok_or("this build does not export its version")?;
+    VERSIONS
+        .contains(&version)
+        .then_some(version)
+        .ok_or_else(|| format!("version {major}.{minor} is not known"))
+}
+
 struct Constants<'a>(&'a Elf, BTreeMap<String, Symbol>);
 
 impl Constants<'_> {
@@ -124,15 +140,7 @@ impl Constants<'_> {
 impl Build {
     /// An error says why the build cannot be read.
     pub fn read(elf: &Elf) -> Result<Self, String> {
-        let part = |name| {
-            elf.exported(&format!("_ZN2v88internal7Version6{name}_E"))
-                .map(|it| value_of(elf, &it).unwrap_or(0))
-        };
-        let version @ (major, minor) =
-            part("major").zip(part("minor")).ok_or("this build does not export its version")?;
-        if !VERSIONS.contains(&version) {
-            return Err(format!("version {major}.{minor} is not known"));
-        }
+        let version @ (major, _) = known_version(elf)?;
         let constants = Constants(elf, elf.symbols_starting_with(SHT_DYNSYM, "v8dbg_").collect());
         if constants.get("TaggedSize")? != 8 {
             return Err("this build compresses its pointers".to_owned());

@@ -20,6 +20,7 @@ use profcol_executable::{ElfAddress, Executable};
 use profcol_sys::ProcessAddress;
 
 use self::build::Build;
+pub(crate) use self::build::{exported_number, known_version};
 use self::names::Namer;
 use self::perf_map::COMPILER;
 use crate::jit::{self, Names};

@@ -18,9 +18,9 @@ _is_installed = False
 
 
 def _publish_span(current: context.Context) -> None:
-    span = trace.get_current_span(current).get_span_context()
+    span = trace.get_current_span(current).get_span_context() if current else None
     # A remote parent's span runs in another process.
-    if span.is_valid and not span.is_remote:
+    if span is not None and span.is_valid and not span.is_remote:
         _native.set_span((span.trace_id << 72 | span.span_id << 8 | span.trace_flags).to_bytes(25, "big"))
     else:
         _native.set_span(None)

@@ -1,4 +1,4 @@
-//! What only the interpreter's instructions tell.
+//! What only a runtime's instructions tell.
 
 use std::ops::Range;
 
@@ -13,16 +13,20 @@ const MAX_SEARCH_TABLE_BYTES: u64 = 16 << 20;
 /// Version 1, with a count and then pairs of 32-bit offsets from the header.
 const USUAL_SEARCH_TABLE: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
-fn instructions(elf: &Elf, function: &Symbol) -> Option<Vec<Instruction>> {
+pub(crate) fn instructions_in(elf: &Elf, Range { start, end }: Range<u64>) -> Option<Vec<Instruction>> {
     let code = elf
         .contents
-        .read(elf.locate(ElfAddress(function.value))?.0, function.size, MAX_FUNCTION_BYTES)
+        .read(elf.locate(ElfAddress(start))?.0, end.checked_sub(start)?, MAX_FUNCTION_BYTES)
         .ok()?;
-    Some(Decoder::with_ip(64, &code, function.value, DecoderOptions::NONE).into_iter().collect())
+    Some(Decoder::with_ip(64, &code, start, DecoderOptions::NONE).into_iter().collect())
+}
+
+pub(crate) fn instructions(elf: &Elf, function: &Symbol) -> Option<Vec<Instruction>> {
+    instructions_in(elf, function.value..function.value.checked_add(function.size)?)
 }
 
 /// The function, and the part of it that the compiler has moved away as cold. That part has no symbol.
-pub(super) fn whole_function(elf: &Elf, function: &Symbol) -> Vec<Range<u64>> {
+pub(crate) fn whole_function(elf: &Elf, function: &Symbol) -> Vec<Range<u64>> {
     let hot = function.value..function.value.saturating_add(function.size);
     let cold = || {
         let branches = instructions(elf, function)?
@@ -44,7 +48,7 @@ pub(super) fn whole_function(elf: &Elf, function: &Symbol) -> Vec<Range<u64>> {
 
 /// The thread-local variable that a `getter` returns. Under each access model, its place is the sum of the
 /// function's constants and of what at most one relocation gives.
-pub(super) fn variable_of(elf: &Elf, getter: &Symbol) -> Option<Variable> {
+pub(crate) fn variable_of(elf: &Elf, getter: &Symbol) -> Option<Variable> {
     let (mut slot, mut sum) = (None, 0i64);
     for instruction in instructions(elf, getter)?.into_iter().take_while(|it| it.mnemonic() != Mnemonic::Ret)
     {

@@ -1,0 +1,79 @@
+//! Which words of a frame hold pointers that are still of use, as the compiler lists them for the collector.
+
+use std::ops::Range;
+
+use super::table::{GoFunction, GoTable};
+use crate::ElfAddress;
+
+const MAP_INDEX_TABLE: u64 = 1;
+const ARGUMENT_MAPS: u64 = 0;
+const LOCAL_MAPS: u64 = 1;
+const STACK_OBJECTS: u64 = 2;
+const OPEN_CODED_DEFERS: u64 = 4;
+/// A frame with more pointers, calls or objects is generated code, which holds no span.
+const MAX_ITEMS: u32 = 4096;
+/// They stop their caller wherever it is.
+const INTERRUPTERS: [&str; 4] =
+    ["runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigreturn__sigaction", "runtime.sigreturn"];
+
+/// Offsets count from the frame's arguments, below which its return address and its locals lie.
+#[derive(Debug, Default)]
+pub struct GoLiveness {
+    pub live: Vec<i32>,
+    /// Variables whose address is taken. One is live while a live word points into it.
+    pub objects: Vec<Range<i32>>,
+    pub interrupts_caller: bool,
+}
+
+impl GoTable<'_> {
+    /// The start of the function, if it keeps deferred calls in its frame and the address is past its first call.
+    pub fn function_with_defers(&self, ElfAddress(address): ElfAddress) -> Option<ElfAddress> {
+        let function = self.function_at(address)?;
+        self.data(&function, OPEN_CODED_DEFERS)?;
+        self.listed_value(&function, MAP_INDEX_TABLE, address).filter(|index| *index > 0)?;
+        Some(ElfAddress(function.addresses.start))
+    }
+
+    /// The number of words that the maps describe, and those that are set in each of the `chosen`.
+    fn set_in_maps(&self, function: &GoFunction, kind: u64, chosen: Range<u32>) -> Option<(i32, Vec<i32>)> {
+        let maps = self.data(function, kind)?;
+        let (count, bits) =
+            (self.reader.u32(maps)?, self.reader.u32(maps + 4).filter(|bits| *bits <= MAX_ITEMS)?);
+        let chosen = Some(chosen.start..chosen.end.min(count))
+            .filter(|it| (1..=MAX_ITEMS as usize).contains(&it.len()))?;
+        let is_set = |map: u32, bit: u32| {
+            let byte = self
+                .reader
+                .byte(maps + 8 + u64::from(map) * u64::from(bits.div_ceil(8)) + u64::from(bit / 8));
+            byte.is_some_and(|byte| byte >> (bit % 8) & 1 != 0)
+        };
+        let set = (0..bits).filter(|bit| chosen.clone().all(|map| is_set(map, *bit)));
+        Some((bits as i32, set.map(|bit| bit as i32).collect()))
+    }
+
+    /// Between calls there is no list, and only the locals count that are live at every call.
+    pub fn liveness(&self, ElfAddress(address): ElfAddress, is_at_call: bool) -> Option<GoLiveness> {
+        const END_OF_LOCALS: i32 = -16;
+        let function = self.function_at(address)?;
+        let index = self.listed_value(&function, MAP_INDEX_TABLE, address).unwrap_or(0);
+        let chosen = if is_at_call { index..index.saturating_add(1) } else { 1..u32::MAX };
+        let mut live = Vec::new();
+        if let Some((words, set)) = self.set_in_maps(&function, LOCAL_MAPS, chosen.clone()) {
+            live.extend(set.into_iter().map(|word| END_OF_LOCALS - 8 * (words - word)));
+        }
+        if let Some((_, set)) = self.set_in_maps(&function, ARGUMENT_MAPS, chosen).filter(|_| is_at_call) {
+            live.extend(set.into_iter().map(|word| 8 * word));
+        }
+        let objects = self.data(&function, STACK_OBJECTS).and_then(|list| {
+            let object = |index: u32| {
+                let record = list + 8 + 16 * u64::from(index);
+                let (offset, bytes) = (self.reader.u32(record)? as i32, self.reader.u32(record + 4)? as i32);
+                let start = offset.checked_add(if offset < 0 { END_OF_LOCALS } else { 0 })?;
+                Some(start..start.checked_add(bytes)?)
+            };
+            (0..self.reader.u32(list)?.min(MAX_ITEMS)).map(object).collect()
+        });
+        let interrupts_caller = self.name(&function).is_some_and(|name| INTERRUPTERS.contains(&&*name));
+        Some(GoLiveness { live, objects: objects.unwrap_or_default(), interrupts_caller })
+    }
+}

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// The open spans that words of the goroutine's stack lead to. Many such words are left over from earlier
+// calls, so `live.rs` decides which count. For that it needs the words that point into the stack too.
+#pragma once
+#include <go/goroutine.h>
+#include <stepper.h>
+
+#define MAX_SCANNED_BYTES (32 << 10)
+#define MAX_FOREIGN_FRAMES 64
+#define MAX_CONTEXTS 4
+#define MAX_CONTEXT_DEPTH 32
+#define DEFER_IN_G 40
+#define GO_PAGE_BYTES 8192
+// The heap is one range, and stacks lie in it.
+#define HEAP_REACH (1ULL << 39)
+#define WINDOW_WORDS (WINDOW_BYTES / 8)
+
+struct go_scan {
+    u64 low, high;
+    // Of the window's first word.
+    u64 address;
+    u64 spans;
+    u64 known_tracer;
+    // `walk->object` has it.
+    u64 known_span;
+    u64 context_count;
+    u64 context_slots[MAX_CONTEXTS];
+};
+_Static_assert(sizeof(struct go_scan) <= sizeof(((struct walk *)0)->lookahead), "room for the state");
+
+#define GO_SCAN(walk) ((struct go_scan *)(walk)->lookahead)
+#define GO_SPANS(walk) LAYOUT(walk, go_spans_layout)
+
+// Small objects have no header with their type. But those of one size fill a page, so few pointers have an
+// offset in theirs that a span could have.
+INLINE bool go_may_be_span(const struct walk *walk, u64 word) {
+    const struct go_spans_layout *go = GO_SPANS(walk);
+    u32 offset = (word - go->allocation_header) % GO_PAGE_BYTES;
+    return (offset * go->size_inverse < go->size_inverse) &
+           (word - GO_SCAN(walk)->low + HEAP_REACH < 2 * HEAP_REACH);
+}
+
+// Gives whether `span` is one, and adds it if it is open.
+GLOBAL int go_add_span(u32 slot, u64 at, u64 span) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return 0;
+    const struct go_spans_layout *go = GO_SPANS(walk);
+    struct go_scan *scan = GO_SCAN(walk);
+    if (span != scan->known_span) {
+        u64 tracer = user_word(span + go->tracer);
+        if (tracer - scan->low + HEAP_REACH >= 2 * HEAP_REACH)
+            return 0;
+        if (tracer != scan->known_tracer) {
+            u64 provider = user_word(tracer + go->provider_in_tracer);
+            u64 methods = provider ? user_word(provider + go->id_generator_in_provider) : 0;
+            if (!methods || user_word(methods) != go->id_generator_type)
+                return 0;
+        }
+        scan->known_tracer = tracer;
+        scan->known_span = span;
+        read_object(walk, span, go->span_context + 24);
+    }
+    struct go_pointer *pointer = (void *)next_words(walk, sizeof(*pointer) + sizeof(struct go_open_span));
+    if (!pointer || IN_OBJECT(u64, go->end_time) || IN_OBJECT(u64, go->end_time + 8))
+        return 1;
+    *pointer = (struct go_pointer){scan->high - at, 0};
+    u64 own = go->span_context;
+    *(struct go_open_span *)(pointer + 1) =
+        (struct go_open_span){{IN_OBJECT(u64, own), IN_OBJECT(u64, own + 8), IN_OBJECT(u64, own + 16)},
+                              IN_OBJECT(u64, go->parent + 16)};
+    add_bytes(walk, sizeof(*pointer) + sizeof(struct go_open_span));
+    scan->spans++;
+    return 1;
+}
+
+INLINE bool go_is_context(const struct go_spans_layout *go, u64 methods) {
+    return (methods != 0) &
+           ((methods == go->contexts[0]) | (methods == go->contexts[1]) | (methods == go->contexts[2]));
+}
+
+// Adds the span of the `Context` at an address. Each starts with its parent, and a `valueCtx` goes on with a
+// key and a value.
+GLOBAL int go_add_context(u32 slot, u64 at) {
+    struct walk *walk = walk_of(slot);
+    u64 context[6];
+    if (!walk || read_user(context, 16, at))
+        return 0;
+#pragma nounroll
+    for (int depth = 0; depth < MAX_CONTEXT_DEPTH && go_is_context(GO_SPANS(walk), context[0]); depth++) {
+        u64 is_value = context[0] == GO_SPANS(walk)->contexts[0];
+        if (read_user(context, sizeof(context), context[1]) ||
+            (is_value && go_may_be_span(walk, context[5]) && go_add_span(slot, at + 8, context[5])))
+            break;
+    }
+    return 0;
+}
+
+GLOBAL int go_note_word(u32 slot, u64 offset, u64 word) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return 0;
+    struct go_scan *scan = GO_SCAN(walk);
+    u64 at = scan->address + offset, count = scan->context_count;
+    OPAQUE(count);
+    if (word - scan->low < scan->high - scan->low) {
+        struct go_pointer *pointer = (void *)next_words(walk, sizeof(*pointer));
+        if (pointer) {
+            *pointer = (struct go_pointer){scan->high - at, scan->high - word};
+            add_bytes(walk, sizeof(*pointer));
+        }
+    } else if (!go_is_context(GO_SPANS(walk), word)) {
+        if (go_may_be_span(walk, word))
+            go_add_span(slot, at, word);
+    } else if (count < MAX_CONTEXTS) {
+        scan->context_slots[count] = at;
+        scan->context_count++;
+    }
+    return 0;
+}
+
+// Most words are of no interest, and cost three comparisons.
+GLOBAL int go_scan_window(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return 0;
+    const struct go_spans_layout *go = GO_SPANS(walk);
+    struct go_scan *scan = GO_SCAN(walk);
+    u64 bytes = scan->high - scan->address;
+    if (bytes > WINDOW_BYTES)
+        bytes = WINDOW_BYTES;
+    OPAQUE(bytes);
+    if (!bytes || bytes > WINDOW_BYTES || read_user(walk->window, bytes, scan->address))
+        return 0;
+    walk->scratch[0] = bytes;
+#pragma nounroll
+    for (u64 offset = 0; offset < WINDOW_BYTES && offset < *(volatile u64 *)walk->scratch; offset += 8) {
+        u64 word = *(u64 *)(walk->window + offset);
+        if (!word)
+            continue;
+        if (word - scan->low + HEAP_REACH >= 2 * HEAP_REACH
+                ? go_is_context(go, word)
+                : word - scan->low < scan->high - scan->low || go_may_be_span(walk, word))
+            go_note_word(slot, offset, word);
+    }
+    scan->address += walk->scratch[0];
+    return 1;
+}
+
+// The innermost frames can be on the stack of the scheduler, a signal or C. Gives 0 if none is on this one.
+GLOBAL u64 go_first_own_frame(u32 slot) {
+    struct walk *walk = walk_of(slot);
+#pragma nounroll
+    for (u64 frame = 0;
+         walk && frame < MAX_FOREIGN_FRAMES && frame < *(volatile u16 *)&walk->sample.user_frames; frame++) {
+        u32 offset = walk->stack_pointers[frame] - GO_SCAN(walk)->low;
+        if (offset < GO_SCAN(walk)->high - GO_SCAN(walk)->low)
+            return GO_SCAN(walk)->low + offset;
+    }
+    return 0;
+}
+
+GLOBAL int go_spans_chain(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    u64 g = walk ? go_goroutine(walk, GO_SPANS(walk)->g, GO_SPANS(walk)->current_g_in_m) : 0;
+    u64 head[DEFER_IN_G / 8 + 1];
+    struct go_pointer *first = walk ? (void *)next_words(walk, sizeof(*first)) : 0;
+    if (!g || !first || read_user(head, sizeof(head), g))
+        return 0;
+    volatile struct go_scan *scan = GO_SCAN(walk);
+    *GO_SCAN(walk) = (struct go_scan){.low = head[0], .high = head[1]};
+    scan->address = go_first_own_frame(slot);
+    if (!scan->address)
+        return 0;
+    u32 start = walk->word_count++;
+    u64 deferred = head[DEFER_IN_G / 8];
+    *first = (struct go_pointer){head[1], deferred - head[0] < head[1] - head[0] ? head[1] - deferred : 0};
+#pragma nounroll
+    for (int window = 0; window < MAX_SCANNED_BYTES / WINDOW_BYTES && go_scan_window(slot); window++)
+        ;
+    // A chain of contexts takes many reads, and is the only way to the span of a gRPC call or a new
+    // goroutine.
+    walk->scratch[0] = scan->spans ? 0 : scan->context_count;
+#pragma nounroll
+    for (u64 index = 0; index < MAX_CONTEXTS && index < *(volatile u64 *)walk->scratch; index++)
+        go_add_context(slot, scan->context_slots[index]);
+    if (scan->spans)
+        walk->wants_stack_pointers = 1;
+    else
+        walk->word_count = start;
+    return 0;
+}

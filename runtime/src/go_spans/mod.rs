@@ -1,0 +1,165 @@
+//! The active span of OpenTelemetry's SDK for Go. Go has no current span, but a goroutine's frames hold it.
+
+mod abi;
+mod live;
+mod types;
+
+use std::rc::Rc;
+
+use iced_x86::Mnemonic;
+use profcol_executable::{ElfAddress, Executable, GoFunction, GoLiveness, GoTable};
+use profcol_process::Memory;
+
+use self::abi::GoSpansLayout;
+use self::live::Stack;
+use self::types::Types;
+use crate::cache::{CodeCache, Owner};
+use crate::go::WayToGoroutine;
+use crate::machine_code::instructions_in;
+use crate::{
+    Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Span, Status,
+    Walked,
+};
+
+pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::NONE };
+const MAKER_OF_SPANS: &str = "go.opentelemetry.io/otel/sdk/trace.(*tracer).newRecordingSpan";
+const MAKERS_OF_CONTEXTS: &str = "context.With";
+const MAX_NAMED_ADDRESSES: usize = 256;
+
+struct Program {
+    way: WayToGoroutine,
+    minor_version: u32,
+    /// The addresses that these functions name. Among them are the types of what they make.
+    of_spans: Vec<ElfAddress>,
+    of_contexts: Vec<ElfAddress>,
+    owner: Owner,
+}
+
+fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtime>> {
+    let (elf, program) = (&executable.elf, executable.go.as_ref().filter(|_| options.reads_sdk_of("go"))?);
+    let table = GoTable::new(program, elf);
+    let named_in = |function: &GoFunction| {
+        let all = instructions_in(elf, function.addresses.clone()).into_iter().flatten();
+        let loads = all.filter(|it| it.mnemonic() == Mnemonic::Lea && it.is_ip_rel_memory_operand());
+        loads.map(|load| ElfAddress(load.ip_rel_memory_address()))
+    };
+    let (mut of_spans, mut of_contexts) = (Vec::new(), Vec::new());
+    for function in table.functions() {
+        let found = match table.name(&function) {
+            Some(name) if name.ends_with(MAKER_OF_SPANS) => &mut of_spans,
+            Some(name) if name.starts_with(MAKERS_OF_CONTEXTS) => &mut of_contexts,
+            _ => continue,
+        };
+        found.extend(named_in(&function).take(MAX_NAMED_ADDRESSES - found.len()));
+    }
+    let way = (!of_spans.is_empty()).then(|| WayToGoroutine::of(executable))??;
+    Some(Rc::new(Program {
+        way,
+        minor_version: program.minor_version?,
+        of_spans,
+        of_contexts,
+        owner: Owner::default(),
+    }))
+}
+
+impl Runtime for Program {
+    fn attach(self: Rc<Self>, loaded: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
+        let mut reader = Reader { program: self, layout: None, attempts_left: 16 };
+        reader.refresh(loaded);
+        Ok(Box::new(reader))
+    }
+}
+
+struct Reader {
+    program: Rc<Program>,
+    layout: Option<GoSpansLayout>,
+    /// The types are whole only once the loader has relocated them.
+    attempts_left: u8,
+}
+
+impl Program {
+    fn layout(&self, loaded: &Loaded<'_>) -> Option<GoSpansLayout> {
+        let in_process = |addresses: &[ElfAddress]| {
+            addresses.iter().map(|it| loaded.bias.to_process(*it)).collect::<Vec<_>>()
+        };
+        let (of_spans, of_contexts, minor_version) =
+            (in_process(&self.of_spans), in_process(&self.of_contexts), self.minor_version);
+        let layout = loaded.process.own_memory()?.inspect(move |memory: &dyn Memory| {
+            let types = Types { memory, minor_version };
+            let mut layout = of_spans.into_iter().find_map(|address| types.layout_of_span(address))?;
+            for address in of_contexts {
+                types.kind_of_context(address).into_iter().for_each(|kind| layout.contexts[kind] = address.0);
+            }
+            Some(layout)
+        })??;
+        Some(GoSpansLayout {
+            g: self.way.offset_of_g(loaded)?,
+            current_g_in_m: self.way.current_g_in_m.into(),
+            ..layout
+        })
+    }
+
+    /// A frame that is not at a call, or whose callee has interrupted it, has no exact list of live words.
+    fn liveness(&self, walked: &Walked<'_>, frame: usize, cache: &mut CodeCache) -> Option<Rc<GoLiveness>> {
+        let mut at = |frame: usize, is_at_call: bool| {
+            let (executable, address) = (walked.file_at)(*walked.addresses.get(frame)?)?;
+            let program = executable.go.as_ref()?;
+            // An interrupted address rarely comes again, and is not worth keeping.
+            let key = if is_at_call {
+                address
+            } else {
+                GoTable::new(program, &executable.elf).function_with_defers(address)?
+            };
+            cache.table(&self.owner, key.0, is_at_call.into()).or_else(|| {
+                let liveness =
+                    GoTable::new(program, &executable.elf).liveness(address, is_at_call).unwrap_or_default();
+                let bytes = size_of_val(&*liveness.live) + size_of_val(&*liveness.objects);
+                cache.insert_table(&self.owner, key.0, is_at_call.into(), liveness, bytes);
+                cache.table(&self.owner, key.0, is_at_call.into())
+            })
+        };
+        let is_at_call =
+            frame > 0 && at(frame - 1, true).is_some_and(|callee: Rc<GoLiveness>| !callee.interrupts_caller);
+        at(frame, is_at_call)
+    }
+}
+
+impl Instance for Reader {
+    fn layout(&self) -> Option<&[u8]> {
+        self.layout.as_ref().map(bytemuck::bytes_of)
+    }
+
+    fn is_settled(&self) -> bool {
+        self.layout.is_some() || self.attempts_left == 0
+    }
+
+    fn refresh(&mut self, loaded: &Loaded<'_>) {
+        if !self.is_settled() {
+            (self.layout, self.attempts_left) = (self.program.layout(loaded), self.attempts_left - 1);
+        }
+    }
+
+    fn resolve(
+        &mut self,
+        walked: &Walked<'_>,
+        findings: Findings<'_>,
+        caches: &mut Caches,
+        into: &mut Resolved,
+    ) {
+        let Some((_, words)) = findings.section.filter(|_| !matches!(into.span, Some(Ok(_)))) else { return };
+        let mut liveness = |frame| self.program.liveness(walked, frame, &mut caches.code);
+        let stack = Stack::new(words, walked.stack_pointers, &mut liveness);
+        // A span that is being made has no ids yet.
+        if let Some(span @ Ok(_)) = stack.and_then(Stack::active_span).map(|span| Span::from_words(&span.ids))
+        {
+            into.offer_span(span);
+        }
+    }
+
+    fn status(&mut self, _: &Walked<'_>, _: &mut Caches) -> Status {
+        Status::of_spans(match self.layout {
+            Some(_) => "they are read from the frames of its goroutines",
+            None => "this version of the SDK needs the provider in sdk/go",
+        })
+    }
+}

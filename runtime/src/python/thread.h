@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Finds the state of the running thread.
+#pragma once
+#include <chain.h>
+
+#define GLIBC_KEY_BLOCKS 0x510
+#define GLIBC_KEYS_PER_BLOCK 32
+#define MUSL_KEYS 0x80
+
+// Python's id of a thread is its thread pointer, which rules out whatever else a guess may lead to.
+INLINE u64 python_if_own(const struct walk *walk, u64 thread_id, u64 state) {
+    return state && user_word(state + thread_id) == walk->thread_pointer ? state : 0;
+}
+
+// Takes the variable that stays set while the thread has released the GIL.
+INLINE u64 python_thread_state(const struct walk *walk, u64 key, const struct tls_place *variable,
+                               u64 thread_id, bool may_use_musl) {
+    u64 thread = walk->thread_pointer;
+    if (variable->kind)
+        return python_if_own(walk, thread_id, user_word(tls_address(variable, thread)));
+    u64 block = user_word(thread + GLIBC_KEY_BLOCKS + key / GLIBC_KEYS_PER_BLOCK * 8);
+    u64 state =
+        block ? python_if_own(walk, thread_id, user_word(block + key % GLIBC_KEYS_PER_BLOCK * 16 + 8)) : 0;
+    // musl moved its array in 1.2.2.
+#pragma nounroll
+    for (u64 place = MUSL_KEYS; !state && may_use_musl && place <= MUSL_KEYS + 16; place += 8)
+        state = python_if_own(walk, thread_id, user_word(user_word(thread + place) + 8 * key));
+    return state;
+}

@@ -1,0 +1,1 @@
+{"targets": [{"target_name": "record", "sources": ["record.c"]}]}
