@@ -88,6 +88,11 @@ impl Selection {
         self.conditions.iter().find(|it| it.is_wanted && it.key == key).map(|it| &*it.value)
     }
 
+    /// Whether its only filters ask for values of these keys.
+    pub fn only_wants(&self, keys: &[&str]) -> bool {
+        self.function.is_empty() && self.conditions.iter().all(|it| it.is_wanted && keys.contains(&&*it.key))
+    }
+
     pub fn is_of_level(&self) -> bool {
         self.value_type.rsplit_once('/').is_some_and(|(kind, _)| is_level(kind))
     }

@@ -37,13 +37,18 @@ pub struct Times {
     pub spans: u64,
     pub wall: u64,
     pub on_cpu: u64,
-    pub waiting: u64,
+    waiting: u64,
 }
 
 impl Times {
-    /// Threads can work side by side, and a sample stands for a whole period, so the others can exceed the wall time.
+    /// A thread that waits for its span's children does so in their time, and threads wait side by side.
+    pub fn waiting(&self) -> u64 {
+        self.waiting.min(self.wall.saturating_sub(self.on_cpu))
+    }
+
+    /// Threads also work side by side, and a sample stands for a whole period. So CPU time can exceed the wall time.
     pub fn suspended(&self) -> u64 {
-        self.wall.saturating_sub(self.on_cpu).saturating_sub(self.waiting)
+        self.wall.saturating_sub(self.on_cpu) - self.waiting()
     }
 
     fn add(&mut self, other: Self) {
@@ -171,6 +176,15 @@ impl<'a> SpanTrees<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn waits_fill_at_most_what_is_left() {
+        let parts = |on_cpu, waiting| {
+            let times = Times { spans: 1, wall: 40, on_cpu, waiting };
+            [times.waiting(), times.suspended()]
+        };
+        assert_eq!([parts(5, 10), parts(5, 120), parts(50, 10)], [[10, 25], [35, 0], [0, 0]]);
+    }
 
     #[test]
     fn each_part_has_the_time_that_no_child_covers() {

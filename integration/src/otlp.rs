@@ -97,13 +97,23 @@ impl Recording {
     }
 
     /// Reads what a `file` exporter wrote with `format: proto`.
-    pub fn from_records(mut file: &[u8]) -> Self {
-        Self::from_requests(std::iter::from_fn(|| {
-            let (length, rest) = file.split_first_chunk()?;
+    pub fn from_records(file: &[u8]) -> Self {
+        Self::from_records_keeping(file, |_| true)
+    }
+
+    /// A frame takes about a kilobyte here, so a long recording cannot keep them all.
+    pub fn from_records_keeping(mut file: &[u8], is_kept: impl Fn(&Frame) -> bool) -> Self {
+        let mut samples = Vec::new();
+        while let Some((length, rest)) = file.split_first_chunk() {
             let record;
             (record, file) = rest.split_at(u32::from_be_bytes(*length) as usize);
-            Some(record)
-        }))
+            for mut sample in Self::from_requests([record]).samples {
+                sample.frames.retain(&is_kept);
+                sample.frames.shrink_to_fit();
+                samples.push(sample);
+            }
+        }
+        Self { samples }
     }
 
     fn add(&mut self, request: &Request) {

@@ -130,6 +130,11 @@ pub trait Instance {
         false
     }
 
+    /// Whether it must know of a fork from before the profiler's start too.
+    fn minds_forks(&self) -> bool {
+        self.needs_process_context()
+    }
+
     /// The resource that the process declares to the runtime. It is given once.
     fn take_resource(&mut self) -> Option<Attributes> {
         None

@@ -10,8 +10,9 @@ const ARGUMENT_MAPS: u64 = 0;
 const LOCAL_MAPS: u64 = 1;
 const STACK_OBJECTS: u64 = 2;
 const OPEN_CODED_DEFERS: u64 = 4;
-/// A frame with more pointers, calls or objects is generated code, which holds no span.
+/// A frame with more pointers or objects is that of generated code.
 const MAX_ITEMS: u32 = 4096;
+const MAX_BITS_READ: usize = 1 << 18;
 /// They stop their caller wherever it is.
 const INTERRUPTERS: [&str; 4] =
     ["runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigreturn__sigaction", "runtime.sigreturn"];
@@ -20,6 +21,8 @@ const INTERRUPTERS: [&str; 4] =
 #[derive(Debug, Default)]
 pub struct GoLiveness {
     pub live: Vec<i32>,
+    /// Those that can point to a deferred call. They are live throughout.
+    pub deferring: Vec<i32>,
     /// Variables whose address is taken. One is live while a live word points into it.
     pub objects: Vec<Range<i32>>,
     pub interrupts_caller: bool,
@@ -40,7 +43,7 @@ impl GoTable<'_> {
         let (count, bits) =
             (self.reader.u32(maps)?, self.reader.u32(maps + 4).filter(|bits| *bits <= MAX_ITEMS)?);
         let chosen = Some(chosen.start..chosen.end.min(count))
-            .filter(|it| (1..=MAX_ITEMS as usize).contains(&it.len()))?;
+            .filter(|it| (1..=MAX_BITS_READ / bits.max(1) as usize).contains(&it.len()))?;
         let is_set = |map: u32, bit: u32| {
             let byte = self
                 .reader
@@ -56,14 +59,20 @@ impl GoTable<'_> {
         const END_OF_LOCALS: i32 = -16;
         let function = self.function_at(address)?;
         let index = self.listed_value(&function, MAP_INDEX_TABLE, address).unwrap_or(0);
-        let chosen = if is_at_call { index..index.saturating_add(1) } else { 1..u32::MAX };
-        let mut live = Vec::new();
-        if let Some((words, set)) = self.set_in_maps(&function, LOCAL_MAPS, chosen.clone()) {
-            live.extend(set.into_iter().map(|word| END_OF_LOCALS - 8 * (words - word)));
-        }
-        if let Some((_, set)) = self.set_in_maps(&function, ARGUMENT_MAPS, chosen).filter(|_| is_at_call) {
-            live.extend(set.into_iter().map(|word| 8 * word));
-        }
+        let locals = |chosen| {
+            let (words, set) = self.set_in_maps(&function, LOCAL_MAPS, chosen).unwrap_or_default();
+            set.into_iter().map(|word| END_OF_LOCALS - 8 * (words - word)).collect::<Vec<_>>()
+        };
+        let deferring =
+            self.data(&function, OPEN_CODED_DEFERS).map(|_| locals(1..u32::MAX)).unwrap_or_default();
+        let live = if is_at_call {
+            let at_call = index..index.saturating_add(1);
+            let (_, arguments) =
+                self.set_in_maps(&function, ARGUMENT_MAPS, at_call.clone()).unwrap_or_default();
+            locals(at_call).into_iter().chain(arguments.into_iter().map(|word| 8 * word)).collect()
+        } else {
+            deferring.clone()
+        };
         let objects = self.data(&function, STACK_OBJECTS).and_then(|list| {
             let object = |index: u32| {
                 let record = list + 8 + 16 * u64::from(index);
@@ -74,6 +83,6 @@ impl GoTable<'_> {
             (0..self.reader.u32(list)?.min(MAX_ITEMS)).map(object).collect()
         });
         let interrupts_caller = self.name(&function).is_some_and(|name| INTERRUPTERS.contains(&&*name));
-        Some(GoLiveness { live, objects: objects.unwrap_or_default(), interrupts_caller })
+        Some(GoLiveness { live, deferring, objects: objects.unwrap_or_default(), interrupts_caller })
     }
 }

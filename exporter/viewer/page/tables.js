@@ -74,7 +74,8 @@ export function drawWallTime({ wallTime }, isServed) {
   const rowOf = (times, whole) => {
     const isPart = times !== whole;
     const name = !isPart ? `${times.service}: ${times.name}` : times.name === whole.name ? `${times.name}, outside its children` : times.name;
-    const onclick = () => addFilter(`${isPart ? "span.name" : "span.root.name"}=${times.name}`);
+    const key = isPart ? "span.name" : "span.root.name";
+    const onclick = () => update({ where: [...state().getAll("where").filter((each) => !each.startsWith(`${key}=`)), `${key}=${times.name}`] });
     const button = make("button", { onclick, title: name, disabled: !isServed || Boolean(whole.parts && !isPart) }, name);
     const cells = columns.map(([, key]) => valueCell(times[key] / whole.spans, { valueType: "wall/nanoseconds", totals: [whole.wall / whole.spans] }));
     return make("tr", { className: isPart ? "part" : "" }, make("td", {}, button), make("td", {}, plain(times.spans)), ...cells);

@@ -149,7 +149,7 @@ pub fn to_json(
         named_percent: tally.naming().percent(),
         problems: runtime_problems(batches, &question.subject),
         spans: break_down(SPAN_NAME),
-        wall_time: wall_time::rows(batches, question),
+        wall_time: wall_time::rows(batches, question).unwrap_or_default(),
         breakdown_key,
         breakdown: break_down(breakdown_key),
         timeline: timeline.map(|it| Times {

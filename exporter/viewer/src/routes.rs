@@ -66,9 +66,12 @@ impl Routes {
                     report::to_json(batches, batches, question, false),
                 )
             },
-            "/wall-time.json" => |_, batches, question| {
-                let rows = serde_json::to_vec(&wall_time::rows(batches, question));
-                respond(StatusCode::OK, "application/json", rows.expect("a row has only text and numbers"))
+            "/wall-time.json" => |_, batches, question| match wall_time::rows(batches, question) {
+                Ok(rows) => {
+                    let json = serde_json::to_vec(&rows).expect("a row has only text and numbers");
+                    respond(StatusCode::OK, "application/json", json)
+                }
+                Err(message) => text(StatusCode::BAD_REQUEST, message),
             },
             "/profile.html" => |title, batches, question| {
                 download(

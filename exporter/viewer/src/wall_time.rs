@@ -1,11 +1,12 @@
 //! The answer to where the time of a trace, of a span's name or of all requests went.
 
-use profcol_analysis::{SERVICE, SpanLabel, SpanTrees, Times, has_waits};
+use profcol_analysis::{SERVICE, SpanLabel, SpanTrees, TRACE_ID, Times, has_waits};
 use profcol_model::{Profiles, keys};
 use serde::Serialize;
 
 use crate::question::Question;
 
+const FILTERS: [&str; 5] = [TRACE_ID, keys::SPAN_NAME, keys::ROOT_SPAN_NAME, SERVICE, keys::SERVICE_NAME];
 const MAX_ROWS: usize = 50;
 
 /// In nanoseconds.
@@ -24,12 +25,17 @@ pub struct Row {
     parts: Vec<Row>,
 }
 
-pub fn rows(batches: &[Profiles], question: &Question) -> Vec<Row> {
-    let spans = &question.spans;
-    if spans.is_empty() {
-        return Vec::new();
+pub fn rows(batches: &[Profiles], question: &Question) -> Result<Vec<Row>, String> {
+    let (spans, selection) = (&question.spans, &question.subject);
+    if !selection.only_wants(&FILTERS) {
+        return Err(format!(
+            "spans are selected only by their time, and by one value of: {}",
+            FILTERS.join(", ")
+        ));
     }
-    let selection = &question.subject;
+    if spans.is_empty() {
+        return Ok(Vec::new());
+    }
     let name = selection.wanted(keys::SPAN_NAME).or(selection.wanted(keys::ROOT_SPAN_NAME));
     let service = selection.wanted(SERVICE).or(selection.wanted(keys::SERVICE_NAME));
     let trace = question
@@ -65,7 +71,7 @@ pub fn rows(batches: &[Profiles], question: &Question) -> Vec<Row> {
         spans: times.spans,
         wall: times.wall,
         on_cpu: times.on_cpu,
-        waiting: has_waits.then_some(times.waiting),
+        waiting: has_waits.then_some(times.waiting()),
         suspended: times.suspended(),
         parts,
     };
@@ -75,5 +81,5 @@ pub fn rows(batches: &[Profiles], question: &Question) -> Vec<Row> {
             it.parts.into_iter().take(parts_shown).map(|(label, times)| row(label, times, Vec::new()));
         row(it.label, it.total, parts.collect())
     });
-    rows.collect()
+    Ok(rows.collect())
 }

@@ -49,7 +49,7 @@ service: {pipelines: {profiles: {receivers: [profiling], exporters: [nop]}}}",
     let output = case.sandbox("./special unknown & profcol explain $! --duration 1s --config profcol.yaml; fails profcol explain 99999");
     for expected in [
         "Target: no",
-        "Spans: it publishes none",
+        "Spans: none are read",
         " samples, 0.0% complete",
         "\nspecial\n  unwound by: .eh_frame\n  named by:   exported symbols alone",
         " stacks end here: no unwind rule",

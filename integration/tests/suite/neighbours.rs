@@ -39,7 +39,9 @@ fn a_storm_of_mappings_costs_a_bystander_nothing(case: &Case) {
     prepare(case);
     case.shell(r#"cc -O2 -o host "$FIXTURES/life/host.c"; touch go"#);
     case.in_lockstep(&format!(
-        "start profcol $LEAD profcol; /usr/bin/python3 workers.py 1 600 & echo $! >parent; sleep 1
+        "start profcol $LEAD profcol; /usr/bin/python3 workers.py 1 600 & echo $! >parent
+        # Until then the bystander meets code whose tables BPF lacks, however busy the machine is.
+        is_warm() {{ {SAVE_METRICS}; grep -Eq '^profcol_profiler_samples_taken.* ([6-9]..|[0-9]{{4,}})$' metrics; }}; await is_warm
         kill -STOP $profcol; ./host storm; sleep 2; kill -CONT $profcol; sleep 1; {SAVE_METRICS}; stop profcol"
     ));
     assert!(metric(case, "process_event_losses", "") > 0);

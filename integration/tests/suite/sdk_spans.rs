@@ -210,7 +210,9 @@ fn check(case: &Case) -> i64 {
         ["a", "b", "none"].into_iter().find(|route| *route == name)
     };
     let began = case.read("began").trim().parse().unwrap();
-    let all = Recording::from_records(&case.bytes("received")).during(began..u64::MAX);
+    let all =
+        Recording::from_records_keeping(&case.bytes("received"), |frame| frame.name.contains("work_in_"));
+    let all = all.during(began..u64::MAX);
     let inside = all.only(|sample| route(sample).is_some_and(|route| route != "none"));
     let after_its_span = all.only(|sample| route(sample) == Some("none"));
     assert!(after_its_span.total() > 0 && after_its_span.weight(|sample| sample.link.is_some()) == 0);

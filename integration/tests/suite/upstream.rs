@@ -107,9 +107,11 @@ fn both_agents_give_the_same_go_and_kernel_names(case: &Case) {
             "mount -t tracefs none /sys/kernel/tracing; export OTEL_EXPORTER_OTLP_ENDPOINT=127.0.0.1:4317; rm -f received; start backend profcol
             start agent {agent} --feature-gates=+service.profilesSupport --set receivers.profiling.samples_per_second=199 \
                 --set receivers.profiling.pid_namespace_translation=true
-            ./goservice & sleep 2; for turn in 1 2 3 4; do ./shapes syscall; done; kill $!; sleep 6; stop agent backend"
+            ./goservice & sleep 2; for turn in 1 2 3 4; do ./shapes syscall; done; kill $!; sleep 6; stop agent backend
+            # Go puts the resource's keys in the dictionary, where they stay unused once they are read.
+            profcol convert received -o received.otlp"
         ));
-        let received = Recording::from_records(&case.bytes("received"));
+        let received = case.recording("received.otlp");
         let frames = received.samples.iter().flat_map(|sample| &sample.frames);
         let names: BTreeSet<_> =
             frames.filter(|it| ["go", "kernel"].contains(&it.kind())).map(|it| it.name.clone()).collect();

@@ -98,6 +98,16 @@ fn a_person_clicks_through_a_live_profile(case: &Case) {
     ] {
         assert!(seen[step].as_str().unwrap().starts_with(&expected), "{step}: {expected} in {seen:#}");
     }
+    assert!(seen["named"].as_str().unwrap().ends_with("% of frames named"), "{seen:#}");
+    let rows: Vec<Vec<String>> = serde_json::from_value(seen["wall time"].clone()).unwrap();
+    let milliseconds =
+        |row: usize, column: usize| rows[row][column].split_once(" ms").unwrap().0.parse::<f64>().unwrap();
+    assert_eq!(rows[0][2..], ["Wall time", "On a CPU", "Waiting", "Suspended"]);
+    assert_eq!(
+        [&rows[1][0], &rows[2][0], &rows[3][0]],
+        ["own: GET /checkout", "GET /checkout, outside its children", "query"]
+    );
+    assert!(milliseconds(2, 3) > 300.0 && milliseconds(3, 4) >= 299.0, "{rows:?}");
     for (step, part) in [
         ("hover", "chain/main.c:11"),
         ("spans", "GET /checkout"),

@@ -196,7 +196,9 @@ impl Runtimes {
     ) {
         let attached = &mut process.runtimes;
         let is_needed = attached.needs_context();
-        if is_needed && matches!(process.birth, Birth::Unseen) {
+        if matches!(process.birth, Birth::Unseen)
+            && attached.entries.iter().any(|it| it.instance.minds_forks())
+        {
             attached.is_plain_fork.get_or_insert_with(|| world.procfs.is_plain_fork(subject.tasks()[0]));
         }
         if !attached.context.is_found() && (is_needed || !attached.is_young()) {

@@ -1,12 +1,16 @@
 use bytemuck::{Pod, Zeroable};
 
 pub const GO_CONTEXT_KINDS: usize = 3;
+/// It is set in the slot of a span to which a context leads.
+pub const GO_THROUGH_CONTEXT: u32 = 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct GoSpansLayout {
     /// The method tables with which the standard contexts are a `Context`. The first is that of `valueCtx`.
     pub contexts: [u64; GO_CONTEXT_KINDS],
+    /// The type `Context`, which starts the method tables of all.
+    pub context_type: u64,
     /// The type `IDGenerator`. A span's tracer has a provider, and that has one of these.
     pub id_generator_type: u64,
     /// From the thread pointer to the running `g`.
@@ -17,11 +21,13 @@ pub struct GoSpansLayout {
     pub current_g_in_m: u16,
     /// Offsets in a `recordingSpan`.
     pub parent: u16,
+    pub kind: u16,
     pub end_time: u16,
     pub span_context: u16,
     pub tracer: u16,
     pub provider_in_tracer: u16,
     pub id_generator_in_provider: u16,
+    pub unused: [u16; 3],
 }
 
 /// A word of the stack that points somewhere. Places count down from the stack's upper end.

@@ -7,13 +7,15 @@
 
 #define MAX_SCANNED_BYTES (32 << 10)
 #define MAX_FOREIGN_FRAMES 64
-#define MAX_CONTEXTS 4
+#define MAX_CONTEXTS 32
+#define MAX_CONTEXT_WALKS 16
+#define KNOWN_CONTEXTS 16
+#define MAX_SPAN_KIND 5
 #define MAX_CONTEXT_DEPTH 32
 #define DEFER_IN_G 40
 #define GO_PAGE_BYTES 8192
 // The heap is one range, and stacks lie in it.
 #define HEAP_REACH (1ULL << 39)
-#define WINDOW_WORDS (WINDOW_BYTES / 8)
 
 struct go_scan {
     u64 low, high;
@@ -24,7 +26,12 @@ struct go_scan {
     // `walk->object` has it.
     u64 known_span;
     u64 context_count;
+    u64 context_walks;
     u64 context_slots[MAX_CONTEXTS];
+    // Frames pass the same few around.
+    struct go_known_context {
+        u64 context, span;
+    } known_contexts[KNOWN_CONTEXTS];
 };
 _Static_assert(sizeof(struct go_scan) <= sizeof(((struct walk *)0)->lookahead), "room for the state");
 
@@ -40,38 +47,53 @@ INLINE bool go_may_be_span(const struct walk *walk, u64 word) {
            (word - GO_SCAN(walk)->low + HEAP_REACH < 2 * HEAP_REACH);
 }
 
-// Gives whether `span` is one, and adds it if it is open.
-GLOBAL int go_add_span(u32 slot, u64 at, u64 span) {
+// Copies a span into `walk->object`, and gives false for anything else. A tracer alone proves nothing, since
+// a smaller object can have a neighbour that holds one.
+GLOBAL int go_read_span(u32 slot, u64 span) {
     struct walk *walk = walk_of(slot);
     if (!walk)
         return 0;
     const struct go_spans_layout *go = GO_SPANS(walk);
     struct go_scan *scan = GO_SCAN(walk);
-    if (span != scan->known_span) {
-        u64 tracer = user_word(span + go->tracer);
-        if (tracer - scan->low + HEAP_REACH >= 2 * HEAP_REACH)
-            return 0;
-        if (tracer != scan->known_tracer) {
-            u64 provider = user_word(tracer + go->provider_in_tracer);
-            u64 methods = provider ? user_word(provider + go->id_generator_in_provider) : 0;
-            if (!methods || user_word(methods) != go->id_generator_type)
-                return 0;
-        }
-        scan->known_tracer = tracer;
-        scan->known_span = span;
-        read_object(walk, span, go->span_context + 24);
-    }
-    struct go_pointer *pointer = (void *)next_words(walk, sizeof(*pointer) + sizeof(struct go_open_span));
-    if (!pointer || IN_OBJECT(u64, go->end_time) || IN_OBJECT(u64, go->end_time + 8))
+    if (span == scan->known_span)
         return 1;
-    *pointer = (struct go_pointer){scan->high - at, 0};
+    scan->known_span = 0;
+    // It starts with an empty interface, and has the trace id of its parent if it has one.
+    if (!read_object(walk, span, go->span_context + 24) || IN_OBJECT(u64, 0) || IN_OBJECT(u64, 8) ||
+        IN_OBJECT(u64, go->kind) - 1 >= MAX_SPAN_KIND ||
+        (IN_OBJECT(u64, go->parent + 8) &&
+         IN_OBJECT(u64, go->parent + 8) != IN_OBJECT(u64, go->span_context + 8)))
+        return 0;
+    u64 tracer = user_word(span + go->tracer);
+    if (!tracer || tracer != scan->known_tracer) {
+        u64 provider = tracer ? user_word(tracer + go->provider_in_tracer) : 0;
+        u64 methods = provider ? user_word(provider + go->id_generator_in_provider) : 0;
+        if (!methods || user_word(methods) != go->id_generator_type)
+            return 0;
+    }
+    scan->known_tracer = tracer;
+    scan->known_span = span;
+    return 1;
+}
+
+// Adds a span if it is one, and is open.
+GLOBAL int go_add_span(u32 slot, u32 place, u64 span) {
+    struct walk *walk = span && go_read_span(slot, span) ? walk_of(slot) : 0;
+    struct go_pointer *pointer =
+        walk ? (void *)next_words(walk, sizeof(*pointer) + sizeof(struct go_open_span)) : 0;
+    if (!pointer)
+        return 0;
+    const struct go_spans_layout *go = GO_SPANS(walk);
+    if (IN_OBJECT(u64, go->end_time) || IN_OBJECT(u64, go->end_time + 8))
+        return 0;
+    *pointer = (struct go_pointer){place, 0};
     u64 own = go->span_context;
     *(struct go_open_span *)(pointer + 1) =
         (struct go_open_span){{IN_OBJECT(u64, own), IN_OBJECT(u64, own + 8), IN_OBJECT(u64, own + 16)},
                               IN_OBJECT(u64, go->parent + 16)};
     add_bytes(walk, sizeof(*pointer) + sizeof(struct go_open_span));
-    scan->spans++;
-    return 1;
+    GO_SCAN(walk)->spans++;
+    return 0;
 }
 
 INLINE bool go_is_context(const struct go_spans_layout *go, u64 methods) {
@@ -79,21 +101,41 @@ INLINE bool go_is_context(const struct go_spans_layout *go, u64 methods) {
            ((methods == go->contexts[0]) | (methods == go->contexts[1]) | (methods == go->contexts[2]));
 }
 
-// Adds the span of the `Context` at an address. Each starts with its parent, and a `valueCtx` goes on with a
-// key and a value.
-GLOBAL int go_add_context(u32 slot, u64 at) {
+// Gives the span of a context, or 0. Each starts with its parent, and a `valueCtx` goes on with a key and a
+// value.
+GLOBAL u64 go_span_of_context(u32 slot, u64 methods, u64 address) {
     struct walk *walk = walk_of(slot);
-    u64 context[6];
-    if (!walk || read_user(context, 16, at))
-        return 0;
+    u64 context[6] = {methods, address};
 #pragma nounroll
-    for (int depth = 0; depth < MAX_CONTEXT_DEPTH && go_is_context(GO_SPANS(walk), context[0]); depth++) {
-        u64 is_value = context[0] == GO_SPANS(walk)->contexts[0];
-        if (read_user(context, sizeof(context), context[1]) ||
-            (is_value && go_may_be_span(walk, context[5]) && go_add_span(slot, at + 8, context[5])))
+    for (int depth = 0; walk && depth < MAX_CONTEXT_DEPTH && context[0]; depth++) {
+        const struct go_spans_layout *go = GO_SPANS(walk);
+        u64 is_value = context[0] == go->contexts[0];
+        if (!go_is_context(go, context[0]) && user_word(context[0]) != go->context_type)
             break;
+        if (read_user(context, is_value ? sizeof(context) : 16, context[1]))
+            break;
+        if (is_value && go_may_be_span(walk, context[5]) && go_read_span(slot, context[5]))
+            return context[5];
     }
     return 0;
+}
+
+// Adds the span of the `Context` at an address.
+GLOBAL int go_add_context(u32 slot, u64 at) {
+    struct walk *walk = walk_of(slot);
+    u64 context[2];
+    if (!walk || read_user(context, sizeof(context), at) || !context[1])
+        return 0;
+    struct go_scan *scan = GO_SCAN(walk);
+    u64 index = mix(0, context[1]);
+    OPAQUE(index);
+    struct go_known_context *known = &scan->known_contexts[index % KNOWN_CONTEXTS];
+    if (known->context != context[1]) {
+        if (++scan->context_walks > MAX_CONTEXT_WALKS)
+            return 0;
+        *known = (struct go_known_context){context[1], go_span_of_context(slot, context[0], context[1])};
+    }
+    return go_add_span(slot, (scan->high - at - 8) | GO_THROUGH_CONTEXT, known->span);
 }
 
 GLOBAL int go_note_word(u32 slot, u64 offset, u64 word) {
@@ -111,7 +153,7 @@ GLOBAL int go_note_word(u32 slot, u64 offset, u64 word) {
         }
     } else if (!go_is_context(GO_SPANS(walk), word)) {
         if (go_may_be_span(walk, word))
-            go_add_span(slot, at, word);
+            go_add_span(slot, scan->high - at, word);
     } else if (count < MAX_CONTEXTS) {
         scan->context_slots[count] = at;
         scan->context_count++;
@@ -178,11 +220,8 @@ GLOBAL int go_spans_chain(u32 slot) {
 #pragma nounroll
     for (int window = 0; window < MAX_SCANNED_BYTES / WINDOW_BYTES && go_scan_window(slot); window++)
         ;
-    // A chain of contexts takes many reads, and is the only way to the span of a gRPC call or a new
-    // goroutine.
-    walk->scratch[0] = scan->spans ? 0 : scan->context_count;
 #pragma nounroll
-    for (u64 index = 0; index < MAX_CONTEXTS && index < *(volatile u64 *)walk->scratch; index++)
+    for (u64 index = 0; index < MAX_CONTEXTS && index < scan->context_count; index++)
         go_add_context(slot, scan->context_slots[index]);
     if (scan->spans)
         walk->wants_stack_pointers = 1;

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use iced_x86::Mnemonic;
 use profcol_executable::{ElfAddress, Executable, GoFunction, GoLiveness, GoTable};
 use profcol_process::Memory;
+use profcol_sys::ProcessAddress;
 
 use self::abi::GoSpansLayout;
 use self::live::Stack;
@@ -90,6 +91,7 @@ impl Program {
             for address in of_contexts {
                 types.kind_of_context(address).into_iter().for_each(|kind| layout.contexts[kind] = address.0);
             }
+            layout.context_type = memory.word(ProcessAddress(layout.contexts[0])).unwrap_or(0);
             Some(layout)
         })??;
         Some(GoSpansLayout {
@@ -113,7 +115,7 @@ impl Program {
             cache.table(&self.owner, key.0, is_at_call.into()).or_else(|| {
                 let liveness =
                     GoTable::new(program, &executable.elf).liveness(address, is_at_call).unwrap_or_default();
-                let bytes = size_of_val(&*liveness.live) + size_of_val(&*liveness.objects);
+                let bytes = 2 * size_of_val(&*liveness.live) + size_of_val(&*liveness.objects);
                 cache.insert_table(&self.owner, key.0, is_at_call.into(), liveness, bytes);
                 cache.table(&self.owner, key.0, is_at_call.into())
             })

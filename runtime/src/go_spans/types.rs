@@ -83,18 +83,23 @@ impl Types<'_> {
         let header = if bytes > LARGEST_WITHOUT_HEADER && self.minor_version >= 22 { 8 } else { 0 };
         let class = SIZE_CLASSES.into_iter().find(|class| *class - header >= bytes)?;
         let (parent, end_time) = (span.field("parent")?.offset, span.field("endTime")?.offset);
-        (parent.max(end_time) < own.offset && own.offset <= MAX_COPIED_BYTES).then_some(GoSpansLayout {
-            id_generator_type: generator.of_type.0,
-            size_inverse: (1u64 << 32).div_ceil(class) as u32,
-            allocation_header: header as u16,
-            parent,
-            end_time,
-            span_context: own.offset,
-            tracer: tracer.offset,
-            provider_in_tracer: provider.offset,
-            id_generator_in_provider: generator.offset,
-            ..GoSpansLayout::default()
-        })
+        let kind = span.field("spanKind")?.offset;
+        (span.field("Span")?.offset == 0
+            && parent.max(end_time).max(kind) < own.offset
+            && own.offset <= MAX_COPIED_BYTES)
+            .then_some(GoSpansLayout {
+                id_generator_type: generator.of_type.0,
+                size_inverse: (1u64 << 32).div_ceil(class) as u32,
+                allocation_header: header as u16,
+                parent,
+                kind,
+                end_time,
+                span_context: own.offset,
+                tracer: tracer.offset,
+                provider_in_tracer: provider.offset,
+                id_generator_in_provider: generator.offset,
+                ..GoSpansLayout::default()
+            })
     }
 
     /// The position in [`GoSpansLayout::contexts`], if the address is that of such a method table.

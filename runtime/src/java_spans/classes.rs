@@ -6,14 +6,13 @@ use profcol_sys::ProcessAddress;
 use crate::hotspot::{Numbers, Tables};
 use crate::objects::{Object, read_array, read_value};
 
-/// Large applications have a tenth of this.
-const MAX_CLASSES_PER_LOOK: usize = 1 << 19;
+/// Large applications have a fifth of this.
+const MAX_CLASSES_PER_LOOK: usize = 1 << 18;
 const MAX_KNOWN_CLASSES: usize = 256;
 const MAX_FIELD_BYTES: u64 = 16 << 10;
 /// The wanted names are shorter.
 const SYMBOL_BYTES: u16 = 160;
-/// Some of them may have been unloaded by the next look.
-const REMEMBERED_HEADS: usize = 16;
+const MAX_MARKS: usize = 64;
 
 pub(super) const STORAGE: &str = "opentelemetry/context/ThreadLocalContextStorage";
 pub(super) const CONTEXT: &str = "opentelemetry/context/ArrayBasedContext";
@@ -52,7 +51,9 @@ pub(super) struct Class {
 #[derive(Clone)]
 struct Watched {
     parent: ProcessAddress,
-    heads: Vec<ProcessAddress>,
+    /// The addresses of some that have been read and of their names, newest first. Any can have been unloaded since,
+    /// so they lie ever further apart.
+    marks: Vec<[ProcessAddress; 2]>,
 }
 
 /// Oldest first.
@@ -128,47 +129,63 @@ impl Metadata<'_> {
 
 impl Classes {
     pub fn under(object: ProcessAddress) -> Self {
-        Self { watched: vec![Watched { parent: object, heads: Vec::new() }], found: Vec::new() }
+        Self { watched: vec![Watched { parent: object, marks: Vec::new() }], found: Vec::new() }
     }
 
-    /// Gives whether any class has been loaded since the last look.
-    pub fn look(&mut self, metadata: Metadata<'_>) -> Option<bool> {
+    /// Gives the number of classes that have been loaded since the last look.
+    pub fn look(&mut self, metadata: Metadata<'_>) -> Option<usize> {
         let (name_at, next_at) =
             (metadata.tables.optional("Klass::_name")?, metadata.tables.optional("Klass::_next_sibling")?);
-        let (mut left, mut position) = (MAX_CLASSES_PER_LOOK, 0);
-        while let Some(Watched { parent, heads }) = self.watched.get(position).cloned() {
-            let (mut address, mut new_heads, before) =
-                (metadata.pointer(parent, "Klass::_subklass")?, Vec::new(), self.found.len());
-            while address.0 != 0 && !heads.contains(&address) && left > 0 {
-                let Some(class) =
-                    Object::read(metadata.memory, address, name_at.max(next_at).saturating_add(8))
-                else {
+        let read = |address: ProcessAddress| {
+            let class = Object::read(
+                metadata.memory,
+                Some(address).filter(|it| it.0 != 0)?,
+                name_at.max(next_at).saturating_add(8),
+            )?;
+            Some(([address, class.pointer(name_at)?], class.pointer(next_at)?))
+        };
+        let (mut count, mut position) = (0, 0);
+        while let Some(Watched { parent, marks: mut earlier }) = self.watched.get(position).cloned() {
+            let first = read(metadata.pointer(parent, "Klass::_subklass")?);
+            let list =
+                std::iter::successors(first, |(_, next)| read(*next)).take(MAX_CLASSES_PER_LOOK - count);
+            let (mut marks, oldest_new) = (Vec::new(), self.found.len());
+            for (number, (mark @ [address, name], _)) in (1u32..).zip(list) {
+                if let Some(known) = earlier.iter().position(|it| *it == mark) {
+                    marks.extend(earlier.drain(known..));
                     break;
-                };
-                let name = metadata.symbol(class.pointer(name_at)?).unwrap_or_default();
-                let is_among = |names: &[&str]| {
-                    names.iter().any(|it| name == *it || (it.starts_with('o') && name.ends_with(it)))
-                };
-                if is_among(&PARENTS)
-                    && self.watched.len() < MAX_KNOWN_CLASSES
-                    && self.watched.iter().all(|it| it.parent != address)
-                {
-                    self.watched.push(Watched { parent: address, heads: Vec::new() });
                 }
-                if (is_among(&OF_THE_SDK) || is_among(&OF_THE_JDK))
-                    && self.found.len() < MAX_KNOWN_CLASSES
-                    && self.found.iter().all(|it| it.address != address)
-                {
-                    self.found.insert(before, Class { name, address });
-                }
-                new_heads.extend((new_heads.len() < REMEMBERED_HEADS).then_some(address));
-                (address, left) = (class.pointer(next_at)?, left - 1);
+                self.note(Class { name: metadata.symbol(name).unwrap_or_default(), address }, oldest_new);
+                marks.extend(number.is_power_of_two().then_some(mark));
+                count += 1;
             }
-            self.watched[position].heads =
-                new_heads.into_iter().chain(heads).take(REMEMBERED_HEADS).collect();
+            if marks.len() > MAX_MARKS {
+                marks.drain(MAX_MARKS / 2..marks.len() - MAX_MARKS / 2);
+            }
+            self.watched[position].marks = marks;
             position += 1;
         }
-        Some(left < MAX_CLASSES_PER_LOOK)
+        Some(count)
+    }
+
+    fn note(&mut self, class: Class, position: usize) {
+        let Class { name, address } = &class;
+        let (is_parent, is_wanted) = match name.rfind("opentelemetry/").map(|start| &name[start..]) {
+            Some(unshaded) => (PARENTS.contains(&unshaded), OF_THE_SDK.contains(&unshaded)),
+            None => (PARENTS.contains(&&**name), OF_THE_JDK.contains(&&**name)),
+        };
+        if is_parent
+            && self.watched.len() < MAX_KNOWN_CLASSES
+            && self.watched.iter().all(|it| it.parent != *address)
+        {
+            self.watched.push(Watched { parent: *address, marks: Vec::new() });
+        }
+        if is_wanted
+            && self.found.len() < MAX_KNOWN_CLASSES
+            && self.found.iter().all(|it| it.address != *address)
+        {
+            self.found.insert(position, class);
+        }
     }
 
     /// The one that was loaded last.

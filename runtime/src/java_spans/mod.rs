@@ -23,6 +23,8 @@ use crate::{
 
 pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::NONE };
 
+/// After more, the next look waits its usual time, which bounds what a VM can make them cost.
+const MAX_CLASSES_OF_A_QUICK_LOOK: usize = 4096;
 /// The beginnings of the names of the VM's types that matter.
 const TYPES: &[&str] = &[
     "Abstract_VM",
@@ -74,20 +76,20 @@ struct Search {
 }
 
 impl Search {
-    /// Gives whether any class has been loaded since the last step.
+    /// Gives whether the next step should come soon.
     fn step(&mut self, exports: &Exports, memory: &dyn Memory, bias: LoadBias) -> Option<bool> {
         self.tables = self.tables.take().or_else(|| exports.read(memory, bias, TYPES).map(Arc::new));
         let statics = Statics { metadata: Metadata { tables: self.tables.as_ref()?, memory }, bias };
         self.classes = self.classes.take().or_else(|| statics.class_of_objects().map(Classes::under));
         let classes = self.classes.as_mut()?;
         let known = classes.found.len();
-        let is_loading = classes.look(statics.metadata)?;
+        let loaded = classes.look(statics.metadata)?;
         if classes.found.len() > known && classes.prefix_of_api().is_some() {
             let encoding = self.encoding.map_or_else(|| statics.encoding(classes), Ok);
             self.encoding = encoding.ok();
             self.path = encoding.and_then(|encoding| encoding.path(classes, statics.metadata));
         }
-        Some(is_loading)
+        Some((1..=MAX_CLASSES_OF_A_QUICK_LOOK).contains(&loaded))
     }
 }
 
@@ -159,7 +161,7 @@ mod tests {
             }
             let metadata = Metadata { tables: &tables, memory: &Noise::new(seed, &[0, 1, 300]) };
             assert_eq!(metadata.field_offset(ProcessAddress(0x2_0000), "value"), None);
-            looks += usize::from(Classes::under(ProcessAddress(0x2_0000)).look(metadata) == Some(true));
+            looks += usize::from(Classes::under(ProcessAddress(0x2_0000)).look(metadata) > Some(0));
         }
         assert!(looks > 20, "{looks}");
     }

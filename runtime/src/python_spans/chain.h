@@ -6,6 +6,7 @@
 #include <python/thread.h>
 
 #define MAX_TRIE_NODES 64
+#define MAX_NAMESAKES 4
 #define NODE_SLOTS 32
 // The key of the span ends in a UUID.
 #define KEY_SUFFIX (36ULL << 32)
@@ -14,17 +15,21 @@
 // The nodes that have been found, of which the first have been searched.
 struct python_trie {
     u64 count;
+    // Other libraries can give a variable the same name.
+    u64 namesakes;
     u64 nodes[MAX_TRIE_NODES];
 };
 _Static_assert(sizeof(struct python_trie) <= sizeof(((struct walk *)0)->lookahead), "room for the trie");
 
-// A span's context is a tuple: the trace id, the span id, whether it is remote, and three more.
+// Adds the ids and the start time, or 0 for that. A span's context is a tuple: the trace id, the span id,
+// whether it is remote, and three more.
 GLOBAL int python_add_span(u32 slot, u64 span) {
     u64 attributes = python_open_instance(slot, span);
     u64 context = python_look_up(slot, attributes, NAME("_context"));
     u64 end_time = python_look_up(slot, attributes, NAME("_end_time"));
+    u64 start_time = python_look_up(slot, attributes, NAME("_start_time"));
     struct walk *walk = walk_of(slot);
-    u64 *ids = walk ? next_words(walk, TRACE_AND_SPAN_BYTES) : 0;
+    u64 *ids = walk ? next_words(walk, TRACE_AND_SPAN_BYTES + 8) : 0;
     if (!ids || !context)
         return SPAN_RECORD_INVALID;
     const struct python_objects *python = PYTHON_OBJECTS(walk);
@@ -42,7 +47,9 @@ GLOBAL int python_add_span(u32 slot, u64 span) {
     u64 type = python->header_bytes - 8;
     if (end_time && user_word(end_time + type) == user_word(fields[0] + type))
         return SPAN_RECORD_NONE;
-    add_bytes(walk, TRACE_AND_SPAN_BYTES);
+    if (!start_time || !python_read_id(python, start_time, &excess, &ids[3]))
+        ids[3] = 0;
+    add_bytes(walk, TRACE_AND_SPAN_BYTES + 8);
     return SPAN_RECORD_IDS;
 }
 
@@ -60,7 +67,8 @@ GLOBAL u64 python_search_pair(u32 slot, u64 variable, u64 value) {
         return 0;
     }
     if (!python_is_named(slot, user_word(variable + PYTHON_OBJECTS(walk)->header_bytes),
-                         NAME("current_context")))
+                         NAME("current_context")) ||
+        ++trie->namesakes > MAX_NAMESAKES)
         return 0;
     return python_look_up(slot, python_open_dict(walk, value), KEY_SUFFIX + NAME("current-span-"));
 }
@@ -105,7 +113,7 @@ GLOBAL int python_spans_chain(u32 slot) {
     if (!variables || read_user(&head, sizeof(head), variables + layout->objects.header_bytes) || !head.count)
         return SPAN_RECORD_NONE;
     volatile struct python_trie *trie = (void *)walk->lookahead;
-    trie->nodes[0] = head.root, trie->count = 1;
+    trie->nodes[0] = head.root, trie->count = 1, trie->namesakes = 0;
 #pragma nounroll
     for (u64 index = 0; index < MAX_TRIE_NODES && index < trie->count; index++) {
         u64 span = python_search_node(slot, trie->nodes[index]);

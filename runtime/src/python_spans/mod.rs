@@ -3,6 +3,7 @@
 mod abi;
 
 use std::rc::Rc;
+use std::time::{Duration, SystemTime};
 
 use profcol_executable::Executable;
 
@@ -67,6 +68,10 @@ impl Instance for Reader {
         self.way.is_usable.then(|| bytemuck::bytes_of(&self.layout))
     }
 
+    fn minds_forks(&self) -> bool {
+        true
+    }
+
     fn is_settled(&self) -> bool {
         self.way.is_settled
     }
@@ -76,8 +81,18 @@ impl Instance for Reader {
         (self.layout.key, self.layout.variable) = (self.way.key, self.way.variable);
     }
 
-    fn resolve(&mut self, _: &Walked<'_>, findings: Findings<'_>, _: &mut Caches, into: &mut Resolved) {
-        spans::offer(findings, into);
+    fn resolve(&mut self, walked: &Walked<'_>, findings: Findings<'_>, _: &mut Caches, into: &mut Resolved) {
+        let Some((record, words)) = findings.section else { return };
+        // A fork has a copy of the span in which it was made, and that copy never ends.
+        let is_inherited = |start: &u64| {
+            let start = SystemTime::UNIX_EPOCH + Duration::from_nanos(u64::from_be(*start));
+            walked.process.is_plain_fork && start < walked.process.clock.wall_time(walked.process.started)
+        };
+        match words.split_last() {
+            Some((start, _)) if is_inherited(start) => {}
+            Some((_, ids)) => spans::offer(Findings { section: Some((record, ids)), ..findings }, into),
+            None => spans::offer(findings, into),
+        }
     }
 
     fn status(&mut self, _: &Walked<'_>, _: &mut Caches) -> Status {
