@@ -22,6 +22,8 @@ from processes import PROFCOL, enter_namespaces
 Shares = Counter[str]
 LOAD = f"until curl -so /dev/null {services.LOAD[-1]}; do sleep 0.2; done; {' '.join(services.LOAD)} -d20s"
 SERVE = ["sh", "-c", f'"$@" & {LOAD}; kill $!; wait', "sh"]
+# V8's profiler goes by wall time, and would count that in which the load preempts the service.
+APART = ["taskset", "-c", "1", *SERVE, "taskset", "-c", "0"]
 CPU_PROF = ["--cpu-prof", "--cpu-prof-name=theirs"]
 
 
@@ -107,7 +109,7 @@ PROGRAMS: dict[str, tuple[str, Callable[[Path], list[str]], Callable[[str], Shar
         of_async_profiler,
     ),
     "javac": ("jvm", javac, of_async_profiler),
-    "Express": ("v8js", lambda _: [*SERVE, *services.express(*CPU_PROF)], of_cpu_prof),
+    "Express": ("v8js", lambda _: [*APART, *services.express(*CPU_PROF)], of_cpu_prof),
     "tsc": ("v8js", tsc, of_cpu_prof),
 }
 

@@ -59,8 +59,9 @@ def build() -> None:
     script = f"""mkdir -p {BUILT}; cargo build --release -p profcol-otel --example span_cost
         go -C sdk/go test -c -o {BUILT}/spanlabels; go -C {ROUTES}/go build -o {BUILT}/routes
         cp -r sdk/java {BUILT}; mvn -q -B -f {BUILT}/java package
-        {services.JDK}/bin/javac -d {BUILT} -cp '{CLASS_PATH}' {SOURCES}/SpanCost.java {ROUTES}/java/Routes.java
-        npm_config_nodedir={TARGET}/integration/node26 npm install --prefix {BUILT} --install-links sdk/node/"""
+        {services.JDK}/bin/javac -d {BUILT} -cp '{CLASS_PATH}' {SOURCES}/*.java {ROUTES}/java/Routes.java
+        export npm_config_nodedir={TARGET}/integration/node26
+        npm install --prefix {BUILT} --install-links sdk/node/"""
     subprocess.run(["sh", "-ec", script], cwd=WORKSPACE, stdout=sys.stderr, check=True)
 
 

@@ -156,7 +156,7 @@ fn go(case: &Case, age: &str, flags: &str) -> String {
 }
 
 /// The script that runs a service under load. The first requests make it load what they need.
-fn script(case: &Case, service: &str, hz: &str, seconds: u32) -> String {
+fn script(case: &Case, service: &str, hz: &str, load: &str) -> String {
     let more = std::fs::read_to_string(case.path("receiver")).unwrap_or_default();
     case.write(
         "profcol.yaml",
@@ -181,7 +181,7 @@ service:
         {service} >service.log 2>&1 & service=$!
         answers() {{ busybox wget -qO- 127.0.0.1:8080/$1 >/dev/null 2>&1; }}
         until answers a && answers b; do kill -0 $service || {{ cat service.log; exit 1; }}; sleep 0.3; done
-        /usr/bin/python3 load.py 1; date +%s%N >began; /usr/bin/python3 load.py {seconds}
+        /usr/bin/python3 load.py 1; date +%s%N >began; {load}
         has_pauses() {{ busybox wget -qO- '127.0.0.1:4343/wall-time.json?where=span.name=b' >times; grep -q 'onCpu.:[1-9].*pause' times; }}
         # A service sends its spans in order, and some do not send the last ones as they end.
         last={LAST_TRACE}; busybox wget -qO- --header \"traceparent: 00-$last-0000000000000001-01\" 127.0.0.1:8080/a
@@ -192,13 +192,15 @@ service:
 
 fn short_run(case: &Case, service: &str) {
     let seconds = if matches!(case.machine(), Machine::Host) { 3 } else { 10 };
-    case.in_lockstep(&script(case, service, "$HZ", seconds));
+    case.in_lockstep(&script(case, service, "$HZ", &format!("/usr/bin/python3 load.py {seconds}")));
     check(case);
 }
 
 /// Here the collector's threads run beside the handlers.
 fn long_run(case: &Case, service: &str) {
-    case.isolated(&format!("LEAD='nice -n -20'\n{}", script(case, service, "4999", 75)));
+    let load = "in_spans() { busybox wget -qO- 127.0.0.1:8888/metrics | sed -n 's/^profcol_profiler_samples_in_spans.* //p'; }
+        enough=$(($(in_spans) + 150000)); while [ $(in_spans) -lt $enough ]; do /usr/bin/python3 load.py 5; done";
+    case.isolated(&format!("LEAD='nice -n -20'\n{}", script(case, service, "4999", load)));
     let samples = check(case);
     assert!(samples >= 100_000, "{samples}");
 }

@@ -37,16 +37,15 @@ public final class SpanPublisher implements ContextStorage {
     @Override
     public Scope attach(Context context) {
         Scope scope = inner.attach(context);
-        publish();
+        publish(context == null ? inner.current() : context);
         return () -> {
             scope.close();
-            publish();
+            // The storage ignores a scope that is closed twice or out of turn, so it is asked what holds.
+            publish(inner.current());
         };
     }
 
-    // The storage ignores a scope that is closed twice or out of turn, so it is asked what holds.
-    private void publish() {
-        Context context = inner.current();
+    private static void publish(Context context) {
         Span span = context == null ? Span.getInvalid() : Span.fromContext(context);
         // A task can keep the context of a span that has ended.
         boolean hasEnded = span.getSpanContext().isSampled() && !span.isRecording();
