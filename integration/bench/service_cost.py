@@ -19,7 +19,7 @@ ROWS = {
     "total_ms_per_s": "**CPU, total** (ms/s)",
     "bpf_ms_per_s": "of which BPF",
     "memory_mib": "**Anonymous memory and BPF maps** (MiB)",
-    "maps_mib": "of which BPF maps",
+    "bpf_maps_mib": "of which BPF maps",
     "delivered_per_s": "Samples of the service per second",
     "whole_percent": "Whole stacks (%)",
     "runtime_depth": "Java or JavaScript frames per sample",
