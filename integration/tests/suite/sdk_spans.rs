@@ -199,7 +199,7 @@ fn short_run(case: &Case, service: &str) {
 /// Here the collector's threads run beside the handlers. Under half of the samples in spans can be in handlers.
 fn long_run(case: &Case, service: &str) {
     let load = "in_spans() { busybox wget -qO- 127.0.0.1:8888/metrics | sed -n 's/^profcol_profiler_samples_in_spans.* //p'; }
-        enough=$(($(in_spans) + 250000)); while [ $(in_spans) -lt $enough ]; do /usr/bin/python3 load.py 5; done";
+        enough=$(($(in_spans) + 330000)); while [ $(in_spans) -lt $enough ]; do /usr/bin/python3 load.py 5; done";
     case.isolated(&format!("LEAD='nice -n -20'\n{}", script(case, service, "4999", load)));
     let samples = check(case);
     assert!(samples >= 100_000, "{samples}");
