@@ -1,5 +1,7 @@
 //! HotSpot's frames, on real VMs with no flag that is for the profiler.
 
+use std::path::PathBuf;
+
 use profcol_integration::{Case, Kernel, Recording, Suite, skip, tests, tools};
 
 use crate::small_functions::{assert_calls, assert_chain, assert_no_stale_copy, seconds};
@@ -31,13 +33,15 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.here: stubs_have_their_real_callers, a_vm_that_is_already_running, code_without_unwind_data_costs_only_its_own_callers);
 }
 
-/// Compiles the fixtures, and gives the `java` command.
-fn prepare(case: &Case, version: u32) -> String {
+pub fn home(version: u32) -> PathBuf {
     let prefix = tools::cache().join(format!("jdk{version}"));
     let home = if version == 8 { prefix } else { prefix.join("lib/jvm") };
-    if !home.exists() {
-        skip(format!("scripts/test installs JDK {version}"));
-    }
+    if home.exists() { home } else { skip(format!("scripts/test installs JDK {version}")) }
+}
+
+/// Compiles the fixtures, and gives the `java` command.
+fn prepare(case: &Case, version: u32) -> String {
+    let home = home(version);
     case.shell(&format!(
         r#"home='{}'; "$home/bin/javac" -d . "$FIXTURES"/java/*.java
         cc -O2 -shared -fPIC -I"$home/include" -I"$home/include/linux" -o chain.so "$FIXTURES/java/chain.c"

@@ -42,10 +42,12 @@ fn a_storm_of_mappings_costs_a_bystander_nothing(case: &Case) {
         "start profcol $LEAD profcol; /usr/bin/python3 workers.py 1 600 & echo $! >parent
         # Until then the bystander meets code whose tables BPF lacks, however busy the machine is.
         is_warm() {{ {SAVE_METRICS}; grep -Eq '^profcol_profiler_samples_taken.* ([6-9]..|[0-9]{{4,}})$' metrics; }}; await is_warm
-        kill -STOP $profcol; ./host storm; sleep 2; kill -CONT $profcol; sleep 1; {SAVE_METRICS}; stop profcol"
+        date +%s%N >began; kill -STOP $profcol; ./host storm; sleep 2; kill -CONT $profcol; sleep 1; {SAVE_METRICS}; stop profcol"
     ));
     assert!(metric(case, "process_event_losses", "") > 0);
-    assert_python_frames(&of_workers(case), 0.99);
+    // The samples of the warm-up would dilute the share.
+    let began = case.read("began").trim().parse().unwrap();
+    assert_python_frames(&of_workers(case).during(began..u64::MAX), 0.99);
 }
 
 fn a_process_that_ended_unread_does_not_hide_the_next_ones_runtime(case: &Case) {

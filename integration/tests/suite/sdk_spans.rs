@@ -93,12 +93,7 @@ fn packages(age: &str) -> PathBuf {
 }
 
 fn jdk(version: u32) -> String {
-    let home = tools::cache().join(format!("jdk{version}{}", if version == 8 { "" } else { "/lib/jvm" }));
-    if home.exists() {
-        home.display().to_string()
-    } else {
-        skip(format!("scripts/test installs JDK {version}"))
-    }
+    crate::java::home(version).display().to_string()
 }
 
 fn java(case: &Case, age: &str, version: u32, flags: &str, arguments: &str) -> String {
