@@ -80,9 +80,9 @@ pub struct Walk {
     /// The object or frame that a stepper has read last.
     pub object: [u8; OBJECT_BUFFER_BYTES],
     /// For the architecture's look at the instructions ahead, and after the walk for chains.
-    pub lookahead: [u64; 80],
-    /// Where names were found last, by their hash. They outlast the walk, and are only tried first.
-    pub name_hints: [u8; NAME_HINTS],
+    pub lookahead: [u64; 136],
+    /// Where names were found last, by their hash. They outlast the walk.
+    pub name_hints: [u64; NAME_HINTS],
     pub sample: SampleHeader,
     /// Kernel frames, user frames, and then sections.
     pub words: [u64; MAX_WORDS],

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use profcol_model::{Profiles, incomplete_reason, keys};
 use profcol_pipeline::Registry;
+use profcol_process::Task;
 use profcol_profiling_receiver::{Facts, Follow, ProfilingFactory};
 use serde_json::{Value, json};
 
@@ -121,7 +122,9 @@ fn describe(pid: u32, facts: &Facts, profiles: &Profiles) -> String {
         0 => writeln!(text, "Stacks: none, because it was never on a CPU; try a longer --duration"),
         samples => writeln!(text, "Stacks: {samples} samples, {} complete", percent(all.complete, samples)),
     };
-    if facts.mappings.is_empty() {
+    if !Task(pid).is_running() {
+        text += "It has ended meanwhile.\n";
+    } else if facts.mappings.is_empty() {
         text += "Its mappings cannot be read. That takes CAP_SYS_PTRACE, and a kernel thread has none.\n";
     }
     let mut mappings: Vec<_> = facts

@@ -24,11 +24,17 @@ INLINE bool starts_with(const u64 *text, u64 length, u64 first, u64 second) {
     return !(((text[0] ^ first) & of_first) | ((text[1] ^ second) & of_second));
 }
 
-// Comparing a name takes a read, so a search starts where the last one has ended.
-INLINE volatile u8 *hint_for(struct walk *walk, u64 first, u64 second) {
+// Reads take nearly all of a chain's time, and comparing a name takes one. So a search starts where the last
+// one has ended, and needs no comparison if the same string is still there. A hint has that position in its
+// lowest byte.
+INLINE volatile u64 *hint_for(struct walk *walk, u64 first, u64 second) {
     u64 index = mix(first, second + walk->sample.pid);
     OPAQUE(index);
     return &walk->name_hints[index % NAME_HINTS];
+}
+
+INLINE u64 hint_of(const struct walk *walk, u64 first, u64 string, u64 position) {
+    return mix(first + walk->sample.pid, string) << 8 | position;
 }
 
 // The record of OpenTelemetry's thread context: a trace id, a span id, and a byte that is 1 if they are

@@ -67,9 +67,12 @@ impl<'a> Blocks<'a> {
         None
     }
 
+    pub(crate) fn until_zero(&self, offset: u64) -> impl Iterator<Item = u8> {
+        (offset..).map_while(|at| self.byte(at).filter(|byte| *byte != 0)).take(MAX_TEXT_BYTES)
+    }
+
     pub(crate) fn text(&self, offset: u64) -> Option<String> {
-        let bytes: Vec<_> =
-            (offset..).map_while(|at| self.byte(at).filter(|byte| *byte != 0)).take(MAX_TEXT_BYTES).collect();
+        let bytes: Vec<_> = self.until_zero(offset).collect();
         (!bytes.is_empty()).then(|| String::from_utf8_lossy(&bytes).into_owned())
     }
 }

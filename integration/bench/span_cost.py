@@ -38,7 +38,7 @@ tracer = provider.get_tracer("cost")
 if sys.argv[1] == "publish": profcol_otel.install()
 def one():
     with tracer.start_as_current_span("span"): pass
-print(timeit.timeit(one, number=50_000) / 50_000 * 1e9)
+print(min(timeit.repeat(one, number=5_000, repeat=10)) / 5_000 * 1e9)
 """
 PUBLISHERS: dict[str, list[object]] = {
     "Rust": [TARGET / "release/examples/span_cost"],

@@ -2,7 +2,9 @@
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
 
-use crate::{Attributes, Value};
+use opentelemetry_proto::tonic::trace::v1::Span;
+
+use crate::{Attributes, Link, Value};
 
 pub fn value_from_proto(value: &AnyValue) -> Value {
     match &value.value {
@@ -25,4 +27,9 @@ pub fn attributes_from_proto(entries: &[KeyValue]) -> Attributes {
         (entry.key.clone(), entry.value.as_ref().map(value_from_proto).unwrap_or_default())
     };
     Attributes(entries.iter().map(entry).collect())
+}
+
+/// Gives nothing if an id has the wrong length.
+pub fn link_from_proto(span: &Span) -> Option<Link> {
+    Some(Link { trace_id: span.trace_id[..].try_into().ok()?, span_id: span.span_id[..].try_into().ok()? })
 }

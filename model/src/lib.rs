@@ -25,7 +25,7 @@ pub use builder::DictionaryBuilder;
 pub use columns::Column;
 pub use dictionary::{Attribute, Dictionary, Function, Line, Link, Location, Mapping, Strings};
 pub use frames::{Frame, INCOMPLETE_PREFIX, incomplete_reason, is_unnamed};
-pub use generated::{attributes_from_proto, value_from_proto};
+pub use generated::{attributes_from_proto, link_from_proto, value_from_proto};
 pub use import::{Importer, Merger};
 pub use index::{
     AttributeIndex, FunctionIndex, LinkIndex, LocationIndex, MappingIndex, StackIndex, StringIndex,

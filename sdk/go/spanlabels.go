@@ -38,12 +38,12 @@ func (t tracer) Start(parent context.Context, name string, options ...trace.Span
 		return ctx, inner
 	}
 	traceID, spanID := ids.TraceID(), ids.SpanID()
-	var digits [48]byte
-	hex.Encode(digits[:32], traceID[:])
-	hex.Encode(digits[32:], spanID[:])
-	text := string(digits[:])
-	ctx = pprof.WithLabels(ctx, pprof.Labels("span_id", text[32:], "trace_id", text[:32]))
+	// Allocations are most of the cost, so the labels' text lies in the span.
 	labelled := &span{Span: inner, before: goroutineLabels()}
+	hex.Encode(labelled.digits[:32], traceID[:])
+	hex.Encode(labelled.digits[32:], spanID[:])
+	text := unsafe.String(&labelled.digits[0], len(labelled.digits))
+	ctx = pprof.WithLabels(ctx, pprof.Labels("span_id", text[32:], "trace_id", text[:32]))
 	pprof.SetGoroutineLabels(ctx)
 	labelled.own = goroutineLabels()
 	return trace.ContextWithSpan(ctx, labelled), labelled
@@ -52,6 +52,7 @@ func (t tracer) Start(parent context.Context, name string, options ...trace.Span
 type span struct {
 	trace.Span
 	before, own unsafe.Pointer
+	digits      [48]byte
 }
 
 // A goroutine that ends the span of another keeps its own labels.

@@ -29,14 +29,6 @@ pub struct GoLiveness {
 }
 
 impl GoTable<'_> {
-    /// The start of the function, if it keeps deferred calls in its frame and the address is past its first call.
-    pub fn function_with_defers(&self, ElfAddress(address): ElfAddress) -> Option<ElfAddress> {
-        let function = self.function_at(address)?;
-        self.data(&function, OPEN_CODED_DEFERS)?;
-        self.listed_value(&function, MAP_INDEX_TABLE, address).filter(|index| *index > 0)?;
-        Some(ElfAddress(function.addresses.start))
-    }
-
     /// The number of words that the maps describe, and those that are set in each of the `chosen`.
     fn set_in_maps(&self, function: &GoFunction, kind: u64, chosen: Range<u32>) -> Option<(i32, Vec<i32>)> {
         let maps = self.data(function, kind)?;
@@ -54,11 +46,15 @@ impl GoTable<'_> {
         Some((bits as i32, set.map(|bit| bit as i32).collect()))
     }
 
-    /// Between calls there is no list, and only the locals count that are live at every call.
+    /// Between calls there is no list. Only the locals count that are live at every call of a function that keeps
+    /// deferred calls in its frame, and only past the first.
     pub fn liveness(&self, ElfAddress(address): ElfAddress, is_at_call: bool) -> Option<GoLiveness> {
         const END_OF_LOCALS: i32 = -16;
         let function = self.function_at(address)?;
         let index = self.listed_value(&function, MAP_INDEX_TABLE, address).unwrap_or(0);
+        if !is_at_call {
+            self.data(&function, OPEN_CODED_DEFERS).filter(|_| index > 0)?;
+        }
         let locals = |chosen| {
             let (words, set) = self.set_in_maps(&function, LOCAL_MAPS, chosen).unwrap_or_default();
             set.into_iter().map(|word| END_OF_LOCALS - 8 * (words - word)).collect::<Vec<_>>()

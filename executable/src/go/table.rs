@@ -90,6 +90,13 @@ impl<'a> GoTable<'a> {
         self.name_at(function.record + NAME)
     }
 
+    /// It reads only up to the first difference.
+    pub fn name_starts_with(&self, function: &GoFunction, start: &str) -> bool {
+        self.reader.u32(function.record + NAME).is_some_and(|name| {
+            self.reader.until_zero(self.program.names.0 + u64::from(name)).take(start.len()).eq(start.bytes())
+        })
+    }
+
     fn name_at(&self, field: u64) -> Option<String> {
         self.reader.text(self.program.names.0 + u64::from(self.reader.u32(field)?))
     }

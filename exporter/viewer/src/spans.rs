@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use profcol_analysis::{SpanLabel, TimedSpan};
-use profcol_model::{Link, attributes_from_proto, keys};
+use profcol_model::{attributes_from_proto, keys, link_from_proto};
 use profcol_pipeline::Traces;
 
 const MAX_NAME_BYTES: usize = 256;
@@ -47,10 +47,7 @@ impl Spans {
                     Arc::new(SpanLabel { service: service.to_owned(), name: (*name).to_owned() })
                 });
                 Some(TimedSpan {
-                    link: Link {
-                        trace_id: span.trace_id[..].try_into().ok()?,
-                        span_id: span.span_id[..].try_into().ok()?,
-                    },
+                    link: link_from_proto(span)?,
                     parent_id: span.parent_span_id[..].try_into().unwrap_or_default(),
                     times: span.start_time_unix_nano..span.end_time_unix_nano,
                     label: label.clone(),

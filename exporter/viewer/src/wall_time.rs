@@ -38,11 +38,7 @@ pub fn rows(batches: &[Profiles], question: &Question) -> Result<Vec<Row>, Strin
     }
     let name = selection.wanted(keys::SPAN_NAME).or(selection.wanted(keys::ROOT_SPAN_NAME));
     let service = selection.wanted(SERVICE).or(selection.wanted(keys::SERVICE_NAME));
-    let trace = question
-        .trace
-        .as_ref()
-        .and_then(|digits| u128::from_str_radix(digits, 16).ok())
-        .map(u128::to_be_bytes);
+    let trace = selection.wanted(TRACE_ID).map(|id| u128::from_str_radix(id, 16).unwrap_or(0).to_be_bytes());
     let all = spans
         .iter()
         .flat_map(|spans| &**spans)

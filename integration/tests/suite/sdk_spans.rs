@@ -144,7 +144,8 @@ fn python(case: &Case, age: &str, command: &str) -> String {
 fn go(case: &Case, age: &str, flags: &str) -> String {
     let older = "export GOTOOLCHAIN=go1.24.11; rm go.mod go.sum; go mod init routes
         go get go.opentelemetry.io/otel/sdk@v1.39.0 go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp@v1.39.0 \
-            go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp@v0.64.0";
+            go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp@v0.64.0 \
+            go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc@v0.64.0";
     let older = if age == "old" { older } else { "" };
     case.shell(&format!("exec 2>&1; cp \"$FIXTURES\"/traced/go/* .\n{older}\nCGO_ENABLED=0 go build -buildvcs=false {flags} -o service"));
     "./service".to_owned()
@@ -180,7 +181,7 @@ service:
         has_pauses() {{ busybox wget -qO- '127.0.0.1:4343/wall-time.json?where=span.name=b' >times; grep -q 'onCpu.:[1-9].*pause' times; }}
         # A service sends its spans in order, and some do not send the last ones as they end.
         last={LAST_TRACE}; busybox wget -qO- --header \"traceparent: 00-$last-0000000000000001-01\" 127.0.0.1:8080/a
-        has_last() {{ busybox wget -qO- 127.0.0.1:4343/wall-time.json?trace=$last | grep -q GET; }}
+        has_last() {{ busybox wget -qO- 127.0.0.1:4343/wall-time.json?where=trace_id=$last | grep -q '^...service.:.routes.,.name.:.GET[^,]*,.spans.:1,'; }}
         await has_last; await has_pauses; kill $service; wait $service || true; stop profcol"
     )
 }
@@ -204,7 +205,7 @@ fn long_run(case: &Case, service: &str) {
 fn check(case: &Case) -> i64 {
     let route = |sample: &Sample| {
         let name = sample.frames.iter().find_map(|frame| frame.name.split_once("work_in_"))?.1;
-        ["a", "b", "none"].into_iter().find(|route| *route == name)
+        ["a", "b", "rpc", "none"].into_iter().find(|route| *route == name)
     };
     let began = case.read("began").trim().parse().unwrap();
     let all =
@@ -218,13 +219,19 @@ fn check(case: &Case) -> i64 {
         let (route, name) =
             (route(sample).unwrap(), |key| sample.attributes.get(key).map_or("", String::as_str));
         sample.link.as_ref().is_none_or(|(trace, _)| {
-            let root = name("span.root.name");
-            trace.starts_with(&route.repeat(2))
-                && root.starts_with("GET")
-                && name("span.name") == if route == "a" { root } else { "b" }
+            let (own, root) = (name("span.name"), name("span.root.name"));
+            match route {
+                "rpc" => trace.starts_with("bb") && own.ends_with("Health/Check") && root == own,
+                "a" => trace.starts_with("aa") && root.starts_with("GET") && own == root,
+                _ => trace.starts_with("bb") && root.starts_with("GET") && own == "b",
+            }
         })
     });
-    for wanted in ["a", "b"] {
+    // Outside the handlers too, no ids are made of other bytes.
+    all.assert_share(1.0, |sample| {
+        sample.link.as_ref().is_none_or(|(trace, _)| ["aa", "bb", "cc"].contains(&&trace[..2]))
+    });
+    for wanted in ["a", "b"].into_iter().chain(case.path("go.mod").exists().then_some("rpc")) {
         inside
             .only(|sample| route(sample) == Some(wanted))
             .assert_share(0.99, |sample| sample.link.is_some());

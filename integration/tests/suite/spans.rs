@@ -23,9 +23,11 @@ pub fn add(suite: &mut Suite) {
             suite.on(Kernel::OLDEST, &format!("spans::go::{name}"), test);
         }
     }
-    for mode in ["threads", "fork", "asyncio", "gevent", "uvloop"] {
-        suite.here(&format!("spans::python::{mode}"), move |case| python(case, mode));
+    for mode in ["threads", "fork", "asyncio", "gevent"] {
+        suite.here(&format!("spans::python::{mode}"), move |case| python(case, mode, false));
     }
+    // Before 3.14 the publisher does not see uvloop's switches, and must leave them to the SDK's reader.
+    suite.here("spans::python::uvloop", |case| python(case, "uvloop", true));
     tests!(suite.here: rust_on_tokio, bad_records_give_no_link_and_are_counted, the_service_comes_from_a_late_context_or_the_environment);
     tests!(suite.on_request: libdd);
     suite.on(Kernel::OLDEST, "spans::libdd", libdd);
@@ -257,9 +259,23 @@ pub fn instrumented_python(case: &Case, exporter: &str) -> String {
     format!("{:?} {options} {:?}", bin.join("opentelemetry-instrument"), tools::python())
 }
 
-fn python(case: &Case, mode: &str) {
+fn python(case: &Case, mode: &str, sdk_spans: bool) {
     case.shell(&format!(r#"{BUILD_WORK}; cp "$FIXTURES/spans/alternate.py" ."#));
-    let recording = record(case, &format!("{} alternate.py {mode}", instrumented_python(case, "none")));
+    case.write(
+        "profcol.yaml",
+        format!(
+            "receivers: {{profiling: {{samples_per_second: {}, sdk_spans: {sdk_spans}}}}}
+processors: {{symbolize: }}
+exporters: {{file: {{path: received, format: proto}}}}
+service: {{pipelines: {{profiles: {{receivers: [profiling], processors: [symbolize], exporters: [file]}}}}}}",
+            case.frequency()
+        ),
+    );
+    let python = instrumented_python(case, "none");
+    case.in_lockstep(&format!(
+        "start profcol $LEAD profcol; {python} alternate.py {mode} >spans; stop profcol"
+    ));
+    let recording = Recording::from_records(&case.bytes("received"));
     assert_links(case, &recording);
     assert_eq!(services(&recording), ["own"].into());
 }

@@ -1,6 +1,6 @@
 //! Which span each sample is in, and what it learns from that span.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
@@ -8,6 +8,7 @@ use profcol_model::keys::{ROOT_SPAN_NAME, SPAN_NAME};
 use profcol_model::{
     AttributeIndex, Dictionary, DictionaryBuilder, Link, LinkIndex, Profiles, Sample, Samples, keys,
 };
+use profcol_pipeline::lock;
 
 use crate::LinkTarget;
 use crate::services::{Service, Services};
@@ -123,8 +124,13 @@ pub(crate) fn annotate(
     batch: &mut Profiles,
     learned: &HashMap<Link, Learned>,
     target: LinkTarget,
+    services: &Mutex<Services>,
 ) -> [usize; 2] {
     let (labels, mut applied, mut counts) = (labels(&batch.dictionary), HashMap::default(), [0; 2]);
+    name_services(batch, &labels, learned, &mut lock(services));
+    if learned.is_empty() {
+        return counts;
+    }
     batch.edit_profiles(|_, _, profile, dictionary| {
         let (mut samples, mut attributes) = (Samples::default(), Vec::new());
         for sample in profile.samples.iter() {
@@ -157,15 +163,19 @@ pub(crate) fn annotate(
     counts
 }
 
-/// It goes before [`annotate`], which changes the links.
-pub(crate) fn name_services(batch: &mut Profiles, learned: &HashMap<Link, Learned>, services: &mut Services) {
-    let (labels, now) = (labels(&batch.dictionary), Instant::now());
+fn name_services(
+    batch: &mut Profiles,
+    labels: &[Label],
+    learned: &HashMap<Link, Learned>,
+    services: &mut Services,
+) {
+    let now = Instant::now();
     for owner in &mut batch.resources {
         let samples =
             owner.scopes.iter().flat_map(|scoped| &scoped.profiles).flat_map(|it| it.samples.iter());
         let mut linked = Vec::new();
         for service in
-            samples.filter_map(|it| learned.get(&span_of(it, &labels, &batch.dictionary)?)?.service.as_ref())
+            samples.filter_map(|it| learned.get(&span_of(it, labels, &batch.dictionary)?)?.service.as_ref())
         {
             if linked.len() < MAX_SERVICES_OF_A_PROCESS && !linked.contains(service) {
                 linked.push(service.clone());

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use crate::annotate::{Learned, annotate, name_services, spans_in};
+use crate::annotate::{Learned, annotate, spans_in};
 use crate::{Config, Table};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
@@ -79,8 +79,7 @@ impl Room {
         let counts = match &mut batch.data {
             Data::Profiles(profiles) => {
                 let profiles = Arc::make_mut(profiles);
-                name_services(profiles, &learned, &mut lock(&self.table.services));
-                if learned.is_empty() { [0; 2] } else { annotate(profiles, &learned, self.config.link_to) }
+                annotate(profiles, &learned, self.config.link_to, &self.table.services)
             }
             _ => [0; 2],
         };

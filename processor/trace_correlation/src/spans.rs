@@ -7,7 +7,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use opentelemetry_proto::tonic::trace::v1::{Span, SpanFlags, span::SpanKind};
-use profcol_model::Link;
+use profcol_model::{Link, link_from_proto};
 use profcol_pipeline::Traces;
 use prost::Message;
 
@@ -82,8 +82,7 @@ impl Spans {
         unpaid: &mut usize,
         expiry: Instant,
     ) -> Option<()> {
-        let link =
-            Link { trace_id: span.trace_id[..].try_into().ok()?, span_id: span.span_id[..].try_into().ok()? };
+        let link = link_from_proto(span)?;
         let mut known = Known {
             name: span.name[..span.name.floor_char_boundary(MAX_NAME_BYTES)].into(),
             parent: span.parent_span_id[..].try_into().unwrap_or_default(),

@@ -27,11 +27,13 @@ struct go_scan {
     u64 known_span;
     u64 context_count;
     u64 context_walks;
-    u64 context_slots[MAX_CONTEXTS];
     // Frames pass the same few around.
     struct go_known_context {
         u64 context, span;
     } known_contexts[KNOWN_CONTEXTS];
+    struct go_context {
+        u64 at, methods, address;
+    } contexts[MAX_CONTEXTS];
 };
 _Static_assert(sizeof(struct go_scan) <= sizeof(((struct walk *)0)->lookahead), "room for the state");
 
@@ -120,22 +122,23 @@ GLOBAL u64 go_span_of_context(u32 slot, u64 methods, u64 address) {
     return 0;
 }
 
-// Adds the span of the `Context` at an address.
-GLOBAL int go_add_context(u32 slot, u64 at) {
+// Adds the span of a `Context` that the scan has found.
+GLOBAL int go_add_context(u32 slot, u64 position) {
     struct walk *walk = walk_of(slot);
-    u64 context[2];
-    if (!walk || read_user(context, sizeof(context), at) || !context[1])
+    if (!walk)
         return 0;
     struct go_scan *scan = GO_SCAN(walk);
-    u64 index = mix(0, context[1]);
+    const struct go_context *context = &scan->contexts[position % MAX_CONTEXTS];
+    u64 index = mix(0, context->address);
     OPAQUE(index);
     struct go_known_context *known = &scan->known_contexts[index % KNOWN_CONTEXTS];
-    if (known->context != context[1]) {
+    if (known->context != context->address) {
         if (++scan->context_walks > MAX_CONTEXT_WALKS)
             return 0;
-        *known = (struct go_known_context){context[1], go_span_of_context(slot, context[0], context[1])};
+        u64 span = go_span_of_context(slot, context->methods, context->address);
+        *known = (struct go_known_context){context->address, span};
     }
-    return go_add_span(slot, (scan->high - at - 8) | GO_THROUGH_CONTEXT, known->span);
+    return go_add_span(slot, (scan->high - context->at - 8) | GO_THROUGH_CONTEXT, known->span);
 }
 
 GLOBAL int go_note_word(u32 slot, u64 offset, u64 word) {
@@ -155,8 +158,12 @@ GLOBAL int go_note_word(u32 slot, u64 offset, u64 word) {
         if (go_may_be_span(walk, word))
             go_add_span(slot, scan->high - at, word);
     } else if (count < MAX_CONTEXTS) {
-        scan->context_slots[count] = at;
-        scan->context_count++;
+        u64 next = offset + 8;
+        OPAQUE(next);
+        bool is_in_window = next <= WINDOW_BYTES - 8 && next < walk->scratch[0];
+        u64 address = is_in_window ? *(u64 *)(walk->window + next) : user_word(at + 8);
+        scan->contexts[count] = (struct go_context){at, word, address};
+        scan->context_count += address != 0;
     }
     return 0;
 }
@@ -210,7 +217,8 @@ GLOBAL int go_spans_chain(u32 slot) {
     if (!g || !first || read_user(head, sizeof(head), g))
         return 0;
     volatile struct go_scan *scan = GO_SCAN(walk);
-    *GO_SCAN(walk) = (struct go_scan){.low = head[0], .high = head[1]};
+    __builtin_memset(GO_SCAN(walk), 0, __builtin_offsetof(struct go_scan, contexts));
+    scan->low = head[0], scan->high = head[1];
     scan->address = go_first_own_frame(slot);
     if (!scan->address)
         return 0;
@@ -222,7 +230,7 @@ GLOBAL int go_spans_chain(u32 slot) {
         ;
 #pragma nounroll
     for (u64 index = 0; index < MAX_CONTEXTS && index < scan->context_count; index++)
-        go_add_context(slot, scan->context_slots[index]);
+        go_add_context(slot, index);
     if (scan->spans)
         walk->wants_stack_pointers = 1;
     else

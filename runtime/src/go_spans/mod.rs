@@ -46,9 +46,9 @@ fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtim
     };
     let (mut of_spans, mut of_contexts) = (Vec::new(), Vec::new());
     for function in table.functions() {
-        let found = match table.name(&function) {
-            Some(name) if name.ends_with(MAKER_OF_SPANS) => &mut of_spans,
-            Some(name) if name.starts_with(MAKERS_OF_CONTEXTS) => &mut of_contexts,
+        let found = match function {
+            _ if table.name_starts_with(&function, MAKER_OF_SPANS) => &mut of_spans,
+            _ if table.name_starts_with(&function, MAKERS_OF_CONTEXTS) => &mut of_contexts,
             _ => continue,
         };
         found.extend(named_in(&function).take(MAX_NAMED_ADDRESSES - found.len()));
@@ -106,18 +106,12 @@ impl Program {
         let mut at = |frame: usize, is_at_call: bool| {
             let (executable, address) = (walked.file_at)(*walked.addresses.get(frame)?)?;
             let program = executable.go.as_ref()?;
-            // An interrupted address rarely comes again, and is not worth keeping.
-            let key = if is_at_call {
-                address
-            } else {
-                GoTable::new(program, &executable.elf).function_with_defers(address)?
-            };
-            cache.table(&self.owner, key.0, is_at_call.into()).or_else(|| {
+            cache.table(&self.owner, address.0, is_at_call.into()).or_else(|| {
                 let liveness =
                     GoTable::new(program, &executable.elf).liveness(address, is_at_call).unwrap_or_default();
                 let bytes = 2 * size_of_val(&*liveness.live) + size_of_val(&*liveness.objects);
-                cache.insert_table(&self.owner, key.0, is_at_call.into(), liveness, bytes);
-                cache.table(&self.owner, key.0, is_at_call.into())
+                cache.insert_table(&self.owner, address.0, is_at_call.into(), liveness, bytes);
+                cache.table(&self.owner, address.0, is_at_call.into())
             })
         };
         let is_at_call =

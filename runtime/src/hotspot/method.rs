@@ -34,18 +34,22 @@ fn decode_name(bytes: &[u8]) -> String {
     String::from_utf16_lossy(&bytes.chunk_by(|_, next| next & 0xc0 == 0x80).map(unit).collect::<Vec<_>>())
 }
 
-/// Gives the text and its hash.
-fn symbol(vm: &Vm, memory: &dyn Memory, address: ProcessAddress) -> Option<(String, u16)> {
+/// Gives a `Symbol` and its text, by the offsets of its length and its body.
+pub(crate) fn read_symbol(memory: &dyn Memory, address: ProcessAddress, [length, body]: [u16; 2]) -> Option<(Object, String)> {
     let read = |bytes| Object::read(memory, address, bytes);
-    let mut symbol = read(USUAL_BYTES).or_else(|| read(vm.symbol_body))?;
-    let end = vm.symbol_body.checked_add(symbol.field::<u16>(vm.symbol_length)?.min(MAX_NAME_BYTES))?;
+    let mut symbol = read(USUAL_BYTES).or_else(|| read(body))?;
+    let end = body.checked_add(symbol.field::<u16>(length)?.min(MAX_NAME_BYTES))?;
     if usize::from(end) > symbol.0.len() {
         symbol = read(end)?;
     }
-    Some((
-        decode_name(&symbol.0[vm.symbol_body.into()..end.into()]),
-        symbol.field(vm.layout.offsets.symbol_hash)?,
-    ))
+    let text = decode_name(&symbol.0[body.into()..end.into()]);
+    Some((symbol, text))
+}
+
+/// Gives the text and its hash.
+fn symbol(vm: &Vm, memory: &dyn Memory, address: ProcessAddress) -> Option<(String, u16)> {
+    let (symbol, text) = read_symbol(memory, address, [vm.symbol_length, vm.symbol_body])?;
+    Some((text, symbol.field(vm.layout.offsets.symbol_hash)?))
 }
 
 /// Hidden classes have an address in their names, and lambdas a serial number. Both differ in each run.

@@ -20,6 +20,7 @@ use profcol_executable::{ElfAddress, Executable};
 use profcol_model::Attributes;
 use profcol_sys::ProcessAddress;
 
+pub(crate) use self::method::read_symbol;
 use self::names::Namer;
 pub(crate) use self::tables::{Exports, Tables};
 pub(crate) use self::vm::Numbers;

@@ -10,7 +10,7 @@ use crate::objects::{read_array, read_value};
 
 /// Why a VM's frames cannot be stepped.
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     Starting,
     Unreadable,
     Lacks(String),
@@ -59,12 +59,21 @@ impl Tables {
     }
 
     /// The first of `names` that is listed.
-    fn any(&self, names: &[&str]) -> Result<u16, Fault> {
+    pub(crate) fn any(&self, names: &[&str]) -> Result<u16, Fault> {
         names.iter().find_map(|name| self.optional(name)).ok_or_else(|| Fault::Lacks(names[0].to_owned()))
     }
 
     fn get(&self, name: &str) -> Result<u16, Fault> {
         self.any(&[name])
+    }
+
+    /// Java 8 gives the version of its VM, which is 25.
+    pub(crate) fn version(&self, memory: &dyn Memory, bias: LoadBias) -> Result<u32, Fault> {
+        let live = Live { tables: self, memory, bias };
+        match live.variable("CodeCache::_heap") {
+            Ok(_) => Ok(8),
+            Err(_) => live.number(live.variable("Abstract_VM_Version::_vm_major_version")?),
+        }
     }
 
     fn offsets(&self, version: u32) -> Result<HotspotOffsets, Fault> {
@@ -203,10 +212,7 @@ impl Vm {
         let interpreter = live.pointer(live.variable("AbstractInterpreter::_code")?)?;
         let start = live.pointer(live.field(interpreter, &["StubQueue::_stub_buffer"])?)?;
         let bytes = live.number(live.field(interpreter, &["StubQueue::_buffer_limit"])?)?;
-        let version = match live.variable("CodeCache::_heap") {
-            Ok(_) => 8,
-            Err(_) => live.number(live.variable("Abstract_VM_Version::_vm_major_version")?)?,
-        };
+        let version = tables.version(memory, bias)?;
         // Once the VM has filled the buffer, it gives the unused end to other code.
         let filled = live.number(live.field(interpreter, &["StubQueue::_queue_end"])?)?;
         if version >= 10 && filled != bytes {

@@ -3,15 +3,13 @@
 use profcol_process::Memory;
 use profcol_sys::ProcessAddress;
 
-use crate::hotspot::{Numbers, Tables};
+use crate::hotspot::{Numbers, Tables, read_symbol};
 use crate::objects::{Object, read_array, read_value};
 
 /// Large applications have a fifth of this.
 const MAX_CLASSES_PER_LOOK: usize = 1 << 18;
 const MAX_KNOWN_CLASSES: usize = 256;
 const MAX_FIELD_BYTES: u64 = 16 << 10;
-/// The wanted names are shorter.
-const SYMBOL_BYTES: u16 = 160;
 const MAX_MARKS: usize = 64;
 
 pub(super) const STORAGE: &str = "opentelemetry/context/ThreadLocalContextStorage";
@@ -74,15 +72,9 @@ impl Metadata<'_> {
         self.memory.pointer(object + self.tables.optional(field)?.into())
     }
 
-    /// Gives nothing for a long one.
     fn symbol(self, address: ProcessAddress) -> Option<String> {
-        let (length, body) =
-            (self.tables.optional("Symbol::_length")?, self.tables.optional("Symbol::_body")?);
-        let to_end_of_page = (4096 - address.0 % 4096) as u16;
-        let read = |bytes| Object::read(self.memory, address, bytes);
-        let symbol = read(SYMBOL_BYTES).or_else(|| read(to_end_of_page))?;
-        let text = symbol.0.get(body.into()..)?.get(..symbol.field::<u16>(length)?.into())?;
-        Some(String::from_utf8_lossy(text).into_owned())
+        let offsets = [self.tables.optional("Symbol::_length")?, self.tables.optional("Symbol::_body")?];
+        Some(read_symbol(self.memory, address, offsets)?.1)
     }
 
     /// Each field's index of its name, and its offset.

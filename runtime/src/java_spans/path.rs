@@ -79,8 +79,7 @@ impl Statics<'_> {
         }
         let Metadata { tables, memory } = self.metadata;
         let read = || {
-            let version: u32 = self.read(&["Abstract_VM_Version::_vm_major_version"])?;
-            let version = if tables.statics.contains_key("CodeCache::_heap") { 8 } else { version };
+            let version = tables.version(memory, self.bias).ok()?;
             // A layout helper has the size of an array's header in its third byte.
             let header = |name| {
                 read_value::<u8>(
@@ -88,7 +87,7 @@ impl Statics<'_> {
                     classes.named(name)? + (u64::from(tables.optional("Klass::_layout_helper")?) + 2),
                 )
             };
-            let any = |names: &[&str]| names.iter().find_map(|name| tables.optional(name));
+            let any = |names: &[&str]| tables.any(names).ok();
             let collecting = any(&["CollectedHeap::_is_stw_gc_active", "CollectedHeap::_is_gc_active"])?;
             let (class_bit, array_length) = if is_compact {
                 (42, 8)

@@ -8,6 +8,7 @@
 #define MAX_MAP_ENTRIES 32
 #define MAP_ENTRY_BYTES 24
 #define MAX_STRING_PARTS 33
+#define COPIED_WORDS 32
 #define IS_DICTIONARY (1 << 21)
 #define IS_IN_DESCRIPTOR 32
 
@@ -24,7 +25,9 @@ struct node_shape {
 
 // The object whose properties are looked up.
 struct node_open {
-    u64 address, properties, words, first_field, count;
+    u64 address, words, first_field, count;
+    // So many of its words are in `walk->lookahead`.
+    u64 copied;
 };
 _Static_assert(sizeof(struct node_open) <= sizeof(((struct walk *)0)->scratch), "room for the state");
 
@@ -77,17 +80,18 @@ GLOBAL int node_open(u32 slot, u64 object, u64 most) {
         return 0;
     struct node_open *open = (void *)walk->scratch;
     struct node_shape shape;
-    u64 head[2];
-    open->count = 0;
-    open->address = node_read(head, sizeof(head), object);
-    open->properties = head[1];
+    // The next page may not be there.
+    u64 *head = walk->lookahead, bytes = (CHUNK_BYTES - (object - 1) % CHUNK_BYTES) & ~7ULL;
+    OPAQUE(bytes);
+    bytes = bytes > 8 * COPIED_WORDS ? 8 * COPIED_WORDS : bytes < 16 ? 16 : bytes;
+    open->count = 0, open->copied = bytes / 8;
+    open->address = node_read(head, bytes, object);
     if (!open->address || !node_read(&shape, sizeof(shape), head[0]) || shape.flags & IS_DICTIONARY)
         return 0;
-    u64 count = shape.flags >> 10 & 1023, descriptors = node_read(head, 8, shape.descriptors);
-    u64 bytes = 24 * (count = count < most ? count : most);
+    u64 count = shape.flags >> 10 & 1023;
+    bytes = LAYOUT(walk, node_spans_layout)->first_descriptor + 24 * (count = count < most ? count : most);
     OPAQUE(bytes);
-    if (bytes <= 24 * MAX_DESCRIPTORS && descriptors &&
-        !read_user(walk->window, bytes, descriptors + LAYOUT(walk, node_spans_layout)->first_descriptor))
+    if (bytes <= WINDOW_BYTES && node_read(walk->window, bytes, shape.descriptors))
         open->words = shape.words, open->first_field = shape.first_field, open->count = count;
     return 0;
 }
@@ -98,22 +102,26 @@ GLOBAL u64 node_property(u32 slot, u64 length, u64 first, u64 second) {
     if (!walk)
         return 0;
     volatile struct node_open *open = (void *)walk->scratch;
-    volatile u8 *hint = hint_for(walk, first, second);
+    volatile u64 *hint = hint_for(walk, first, second);
 #pragma nounroll
     for (u64 tried = 0; tried < MAX_DESCRIPTORS && tried < open->count; tried++) {
-        u64 index = (*hint + tried) % open->count;
+        u64 index = ((u8)*hint + tried) % open->count;
         OPAQUE(index);
-        const u64 *descriptor = (u64 *)walk->window + 3 * (index % MAX_DESCRIPTORS);
-        if (!node_is_named(descriptor[0], length, first, second))
+        const u64 *descriptor =
+            (u64 *)(walk->window + (u8)LAYOUT(walk, node_spans_layout)->first_descriptor / 8 * 8) +
+            3 * (index % MAX_DESCRIPTORS);
+        u64 found = hint_of(walk, first, descriptor[0], index);
+        if (*hint != found && !node_is_named(descriptor[0], length, first, second))
             continue;
-        *hint = index;
+        *hint = found;
         u64 details = descriptor[1] >> 32, map;
         u64 word = open->first_field + (details >> 19 & 1023);
         if (details & IS_IN_DESCRIPTOR)
             return 0;
         if (word < open->words)
-            return user_word(open->address + 8 * word);
-        u64 outside = node_read(&map, sizeof(map), open->properties);
+            return word < open->copied ? walk->lookahead[word % COPIED_WORDS]
+                                       : user_word(open->address + 8 * word);
+        u64 outside = node_read(&map, sizeof(map), walk->lookahead[1]);
         return outside ? user_word(outside + 16 + 8 * (word - open->words)) : 0;
     }
     return 0;

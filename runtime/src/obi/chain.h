@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The active span, from OBI's map.
 #pragma once
-#include <chain.h>
+#include <spans.h>
 
 struct obi_ids {
     u64 words[3];
@@ -20,9 +20,9 @@ GLOBAL int obi_chain(u32 slot) {
     struct walk *walk = walk_of(slot);
     const struct obi_ids *ids = map_lookup(&traces_ctx_v1, &task);
     struct obi_ids *copy = walk && ids ? (void *)next_words(walk, sizeof(*ids)) : 0;
-    if (copy) {
-        *copy = *ids;
-        add_bytes(walk, sizeof(*ids));
-    }
-    return 0;
+    if (!copy)
+        return SPAN_RECORD_NONE;
+    *copy = *ids;
+    add_bytes(walk, sizeof(*ids));
+    return SPAN_RECORD_IDS;
 }

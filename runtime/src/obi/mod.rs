@@ -2,7 +2,7 @@
 
 use profcol_abi::PinnedMap;
 
-use crate::{Caches, Definition, Findings, Instance, Resolved, Span, Status, Walked};
+use crate::{Caches, Definition, Findings, Instance, Resolved, Status, Walked, spans};
 
 pub(crate) const DEFINITION: Definition = Definition {
     in_every_process: |options| options.obi_root.as_ref().map(|_| Box::new(Reader) as _),
@@ -25,9 +25,7 @@ impl Instance for Reader {
     }
 
     fn resolve(&mut self, _: &Walked<'_>, findings: Findings<'_>, _: &mut Caches, into: &mut Resolved) {
-        if let Some((_, ids @ [_, ..])) = findings.section {
-            into.offer_span(Span::from_words(ids));
-        }
+        spans::offer(findings, into);
     }
 
     fn status(&mut self, _: &Walked<'_>, _: &mut Caches) -> Status {

@@ -46,15 +46,16 @@ GLOBAL u64 python_look_up(u32 slot, u64 keys, u64 lengths, u64 first, u64 second
         entry = keys + 32 + (1ULL << (head[1] >> 8 & 31)) + 8 * has_hashes;
     }
     volatile u64 *state = walk->scratch;
-    volatile u8 *hint = hint_for(walk, first, second);
+    volatile u64 *hint = hint_for(walk, first, second);
     state[1] = count < MAX_DICT_ENTRIES ? count : MAX_DICT_ENTRIES, state[2] = entry, state[3] = entry_bytes;
 #pragma nounroll
     for (u64 tried = 0; tried < MAX_DICT_ENTRIES && tried < state[1]; tried++) {
-        u64 index = (*hint + tried) % state[1], *pair = head;
+        u64 index = ((u8)*hint + tried) % state[1], *pair = head;
         if (read_user(pair, 16, state[2] + index * state[3]))
             break;
-        if (python_is_named(slot, pair[0], lengths, first, second)) {
-            *hint = index;
+        if (*hint == hint_of(walk, first, pair[0], index) ||
+            python_is_named(slot, pair[0], lengths, first, second)) {
+            *hint = hint_of(walk, first, pair[0], index);
             return state[0] ? user_word(state[0] + 8 * index) : pair[1];
         }
     }

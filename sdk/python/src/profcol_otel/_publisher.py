@@ -18,12 +18,14 @@ _is_installed = False
 
 
 def _publish_span(current: context.Context) -> None:
-    span = trace.get_current_span(current).get_span_context() if current else None
-    # A remote parent's span runs in another process.
-    if span is not None and span.is_valid and not span.is_remote:
-        _native.set_span((span.trace_id << 72 | span.span_id << 8 | span.trace_flags).to_bytes(25, "big"))
-    else:
-        _native.set_span(None)
+    record = None
+    if current:
+        # Each of its properties would be a call.
+        trace_id, span_id, is_remote, flags = trace.get_current_span(current).get_span_context()[:4]
+        # A remote parent's span runs in another process.
+        if 0 < trace_id < 1 << 128 and 0 < span_id < 1 << 64 and not is_remote:
+            record = (trace_id << 72 | span_id << 8 | flags).to_bytes(25, "big")
+    _native.set_span(record)
 
 
 def _publish_resource() -> None:
