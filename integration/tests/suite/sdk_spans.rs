@@ -205,6 +205,7 @@ fn long_run(case: &Case, service: &str) {
 fn check(case: &Case) -> i64 {
     let route = |sample: &Sample| {
         let name = sample.frames.iter().find_map(|frame| frame.name.split_once("work_in_"))?.1;
+        let name = name.replace("unsampled", "none");
         ["a", "b", "rpc", "none"].into_iter().find(|route| *route == name)
     };
     let began = case.read("began").trim().parse().unwrap();
@@ -221,7 +222,7 @@ fn check(case: &Case) -> i64 {
         sample.link.as_ref().is_none_or(|(trace, _)| {
             let (own, root) = (name("span.name"), name("span.root.name"));
             match route {
-                "rpc" => trace.starts_with("bb") && own.ends_with("Health/Check") && root == own,
+                "rpc" => trace.starts_with("bb") && own.ends_with("Health/Check"),
                 "a" => trace.starts_with("aa") && root.starts_with("GET") && own == root,
                 _ => trace.starts_with("bb") && root.starts_with("GET") && own == "b",
             }

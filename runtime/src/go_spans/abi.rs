@@ -1,6 +1,6 @@
 use bytemuck::{Pod, Zeroable};
 
-pub const GO_CONTEXT_KINDS: usize = 3;
+pub const GO_CONTEXT_KINDS: usize = 4;
 /// It is set in the slot of a span to which a context leads.
 pub const GO_THROUGH_CONTEXT: u32 = 1;
 
@@ -13,6 +13,8 @@ pub struct GoSpansLayout {
     pub context_type: u64,
     /// The type `IDGenerator`. A span's tracer has a provider, and that has one of these.
     pub id_generator_type: u64,
+    /// The SDK's `nonRecordingSpan`.
+    pub unsampled_type: u64,
     /// From the thread pointer to the running `g`.
     pub g: i32,
     /// Of the size class of spans: 2^32 divided by it and rounded up, and the bytes before each.
@@ -44,7 +46,7 @@ pub struct GoPointer {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct GoOpenSpan {
-    /// Its trace id and span id.
+    /// Its trace id and span id. One that is not sampled has no trace id, and its address for the other.
     pub ids: [u64; 3],
     pub parent_id: u64,
 }

@@ -13,6 +13,8 @@
 #define MAX_SPAN_KIND 5
 #define MAX_CONTEXT_DEPTH 32
 #define DEFER_IN_G 40
+// It is set in the address of a span that is not sampled.
+#define UNSAMPLED 1
 #define GO_PAGE_BYTES 8192
 // The heap is one range, and stacks lie in it.
 #define HEAP_REACH (1ULL << 39)
@@ -80,27 +82,31 @@ GLOBAL int go_read_span(u32 slot, u64 span) {
 
 // Adds a span if it is one, and is open.
 GLOBAL int go_add_span(u32 slot, u32 place, u64 span) {
-    struct walk *walk = span && go_read_span(slot, span) ? walk_of(slot) : 0;
+    struct walk *walk = span & UNSAMPLED || (span && go_read_span(slot, span)) ? walk_of(slot) : 0;
     struct go_pointer *pointer =
         walk ? (void *)next_words(walk, sizeof(*pointer) + sizeof(struct go_open_span)) : 0;
     if (!pointer)
         return 0;
     const struct go_spans_layout *go = GO_SPANS(walk);
-    if (IN_OBJECT(u64, go->end_time) || IN_OBJECT(u64, go->end_time + 8))
-        return 0;
-    *pointer = (struct go_pointer){place, 0};
+    struct go_open_span *open = (void *)(pointer + 1);
     u64 own = go->span_context;
-    *(struct go_open_span *)(pointer + 1) =
-        (struct go_open_span){{IN_OBJECT(u64, own), IN_OBJECT(u64, own + 8), IN_OBJECT(u64, own + 16)},
-                              IN_OBJECT(u64, go->parent + 16)};
+    *pointer = (struct go_pointer){place, 0};
+    if (span & UNSAMPLED)
+        *open = (struct go_open_span){.ids = {0, 0, span}};
+    else if (IN_OBJECT(u64, go->end_time) || IN_OBJECT(u64, go->end_time + 8))
+        return 0;
+    else
+        *open =
+            (struct go_open_span){{IN_OBJECT(u64, own), IN_OBJECT(u64, own + 8), IN_OBJECT(u64, own + 16)},
+                                  IN_OBJECT(u64, go->parent + 16)};
     add_bytes(walk, sizeof(*pointer) + sizeof(struct go_open_span));
     GO_SCAN(walk)->spans++;
     return 0;
 }
 
 INLINE bool go_is_context(const struct go_spans_layout *go, u64 methods) {
-    return (methods != 0) &
-           ((methods == go->contexts[0]) | (methods == go->contexts[1]) | (methods == go->contexts[2]));
+    return (methods != 0) & ((methods == go->contexts[0]) | (methods == go->contexts[1]) |
+                             (methods == go->contexts[2]) | (methods == go->contexts[3]));
 }
 
 // Gives the span of a context, or 0. Each starts with its parent, and a `valueCtx` goes on with a key and a
@@ -116,6 +122,8 @@ GLOBAL u64 go_span_of_context(u32 slot, u64 methods, u64 address) {
             break;
         if (read_user(context, is_value ? sizeof(context) : 16, context[1]))
             break;
+        if (is_value && context[4] && context[4] == go->unsampled_type)
+            return context[5] | UNSAMPLED;
         if (is_value && go_may_be_span(walk, context[5]) && go_read_span(slot, context[5]))
             return context[5];
     }
@@ -168,7 +176,7 @@ GLOBAL int go_note_word(u32 slot, u64 offset, u64 word) {
     return 0;
 }
 
-// Most words are of no interest, and cost three comparisons.
+// Most words are of no interest, and cost a few comparisons.
 GLOBAL int go_scan_window(u32 slot) {
     struct walk *walk = walk_of(slot);
     if (!walk)

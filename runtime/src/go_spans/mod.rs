@@ -23,8 +23,9 @@ use crate::{
 };
 
 pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::NONE };
-const MAKER_OF_SPANS: &str = "go.opentelemetry.io/otel/sdk/trace.(*tracer).newRecordingSpan";
-const MAKERS_OF_CONTEXTS: &str = "context.With";
+const MAKERS_OF_SPANS: &str = "go.opentelemetry.io/otel/sdk/trace.(*tracer).new";
+/// `WithoutCancel` is inlined, and the second knows its type too.
+const USERS_OF_CONTEXTS: [&str; 2] = ["context.With", "context.value"];
 const MAX_NAMED_ADDRESSES: usize = 256;
 
 struct Program {
@@ -47,8 +48,10 @@ fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtim
     let (mut of_spans, mut of_contexts) = (Vec::new(), Vec::new());
     for function in table.functions() {
         let found = match function {
-            _ if table.name_starts_with(&function, MAKER_OF_SPANS) => &mut of_spans,
-            _ if table.name_starts_with(&function, MAKERS_OF_CONTEXTS) => &mut of_contexts,
+            _ if table.name_starts_with(&function, MAKERS_OF_SPANS) => &mut of_spans,
+            _ if USERS_OF_CONTEXTS.iter().any(|start| table.name_starts_with(&function, start)) => {
+                &mut of_contexts
+            }
             _ => continue,
         };
         found.extend(named_in(&function).take(MAX_NAMED_ADDRESSES - found.len()));
@@ -87,7 +90,9 @@ impl Program {
             (in_process(&self.of_spans), in_process(&self.of_contexts), self.minor_version);
         let layout = loaded.process.own_memory()?.inspect(move |memory: &dyn Memory| {
             let types = Types { memory, minor_version };
-            let mut layout = of_spans.into_iter().find_map(|address| types.layout_of_span(address))?;
+            let mut layout = of_spans.iter().find_map(|address| types.layout_of_span(*address))?;
+            layout.unsampled_type =
+                of_spans.iter().find(|it| types.is_unsampled_span(**it)).map_or(0, |it| it.0);
             for address in of_contexts {
                 types.kind_of_context(address).into_iter().for_each(|kind| layout.contexts[kind] = address.0);
             }
@@ -145,7 +150,7 @@ impl Instance for Reader {
         let Some((_, words)) = findings.section.filter(|_| !matches!(into.span, Some(Ok(_)))) else { return };
         let mut liveness = |frame| self.program.liveness(walked, frame, &mut caches.code);
         let stack = Stack::new(words, walked.stack_pointers, &mut liveness);
-        // A span that is being made has no ids yet.
+        // A span that is being made has no ids yet, and one that is not sampled has none.
         if let Some(span @ Ok(_)) = stack.and_then(Stack::active_span).map(|span| Span::from_words(&span.ids))
         {
             into.offer_span(span);

@@ -102,16 +102,23 @@ impl Types<'_> {
             })
     }
 
+    pub fn is_unsampled_span(self, of_type: ProcessAddress) -> bool {
+        self.struct_at(of_type)
+            .is_some_and(|span| span.field("tracer").is_some() && span.field("sc").is_some())
+    }
+
     /// The position in [`GoSpansLayout::contexts`], if the address is that of such a method table.
     pub fn kind_of_context(self, methods: ProcessAddress) -> Option<usize> {
         let [interface, of_type]: [ProcessAddress; 2] = read_value(self.memory, methods)?;
         self.is(interface, INTERFACE)?;
         (self.memory.word(interface + MEMBERS + 8)? == METHODS_OF_CONTEXT).then_some(())?;
-        let context = self.struct_behind(of_type)?;
+        let context = self.struct_behind(of_type).or_else(|| self.struct_at(of_type))?;
         let has = |names: [&str; 2]| {
             context.0.first().is_some_and(|it| it.name == names[0].as_bytes())
                 && context.field(names[1]).is_some()
         };
-        [["Context", "val"], ["Context", "children"], ["cancelCtx", "deadline"]].into_iter().position(has)
+        [["Context", "val"], ["Context", "children"], ["cancelCtx", "deadline"], ["c", "c"]]
+            .into_iter()
+            .position(has)
     }
 }
