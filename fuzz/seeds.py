@@ -24,7 +24,10 @@ def made(name: str, *command: str | Path) -> bytes:
 
 def literals(path: str) -> list[bytes]:
     found = re.findall(r'r#"(.*?)"#|"((?:[^"\\]|\\.)*)"', (WORKSPACE / path).read_text(), re.S)
-    return [(raw or plain.replace("\\n", "\n").replace('\\"', '"')).encode() for raw, plain in found]
+    return [
+        (raw or plain.replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"')).encode()
+        for raw, plain in found
+    ]
 
 
 def small_go_program() -> bytes:
@@ -84,6 +87,7 @@ def seeds(profcol: Path) -> Iterator[tuple[str, bytes]]:
     yield "disk_queue", b"PCQ\x01" + bytes(12) + request
     yield "otlp_json", made("a.json", profcol, "convert", "a.otlp", "-o", "a.json")
     yield "folded", made("a.folded", profcol, "convert", "a.otlp", "-o", "a.folded")
+    yield "speedscope", made("a.speedscope.json", profcol, "convert", "a.otlp", "-o", "a.speedscope.json")
     yield "pprof", gzip.decompress(made("a.pb.gz", profcol, "convert", "a.otlp", "-o", "a.pb.gz"))
     yield "gopclntab", small_go_program()
     tests = {
@@ -91,6 +95,8 @@ def seeds(profcol: Path) -> Iterator[tuple[str, bytes]]:
         "ottl": "processor/ottl/src/tests.rs",
         "otlp_json": "proto/src/tests.rs",
         "folded": "proto/src/folded.rs",
+        "perf_script": "proto/src/foreign/perf_script.rs",
+        "cpuprofile": "proto/src/foreign/cpuprofile.rs",
         "perf_map": "runtime/src/jit/records.rs",
     }
     yield from ((parser, text) for parser, path in tests.items() for text in literals(path))

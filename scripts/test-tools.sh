@@ -20,6 +20,7 @@ install_test_tools() {
     install_missing build-essential clang clang-format clang-tidy shellcheck python3 python3-venv python3-dev openssl curl \
         qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools runc buildah \
         llvm dwz debuginfod xz-utils erlang-base chromium fonts-dejavu-core tmux
+    command -v perf >/dev/null || install_missing linux-perf
     command -v containerd >/dev/null || install_missing containerd
     command -v go >/dev/null || install_missing golang-go
     command -v npm >/dev/null || install_missing nodejs npm
@@ -87,6 +88,8 @@ install_slow_test_tools() {
     local minor major
     for major in 8 11 17 21; do from_conda_forge "jdk$major" "openjdk=$major"; done
     for major in 18 20 22 24; do from_conda_forge "node$major" "nodejs=$major"; done
+    install_missing firefox-esr
+    pip install -q marionette_driver==3.8.0
     unpack_debians_node
     install_sdks old 0.60b1 0.208.0 1.57.0 2.23.0
     [ -e "$TOOLS/elastic-apm-agent.jar" ] || mvn -q -B dependency:copy -DoutputDirectory="$TOOLS" -Dmdep.stripVersion \

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use profcol_model::Profiles;
+use profcol_model::keys::THREAD_NAME;
 
-use crate::{SERVICE, Selection, TRACE_ID};
+use crate::{SERVICE, Selection, THREAD, TRACE_ID};
 
 /// Heaviest first. The samples that lack the attribute are under the empty value.
 pub struct Breakdown(pub Vec<(String, i64)>);
@@ -23,14 +24,10 @@ impl Breakdown {
                 }
             });
         }
-        Self(heaviest_first(sums))
+        let mut sums: Vec<_> = sums.into_iter().collect();
+        sums.sort_unstable_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
+        Self(sums)
     }
-}
-
-pub(crate) fn heaviest_first<K: Ord>(sums: HashMap<K, i64>) -> Vec<(K, i64)> {
-    let mut sums: Vec<_> = sums.into_iter().collect();
-    sums.sort_unstable_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
-    sums
 }
 
 /// What samples can be filtered by.
@@ -46,5 +43,6 @@ pub fn attribute_keys(batches: &[Profiles]) -> BTreeSet<&str> {
         keys.extend(used.map(|(attribute, _)| dictionary.string(attribute.key)));
         keys.extend((dictionary.links.len() > 1).then_some(TRACE_ID));
     }
+    keys.extend(keys.contains(THREAD_NAME).then_some(THREAD));
     keys
 }

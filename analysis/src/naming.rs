@@ -2,9 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use profcol_model::{Profiles, keys};
+use profcol_model::{Frame, Profiles, keys};
 
 use crate::Selection;
+
+/// The name under which a frame that has only `FILE+0xADDRESS` is shown. Each address would be a function of its own.
+pub(crate) fn file_standing_for(frame: &Frame<'_>) -> Option<String> {
+    let (path, address) = frame.name.rsplit_once("+0x")?;
+    let file = path.rsplit('/').next()?.trim_matches(['[', ']']);
+    (frame.file.is_empty() && u64::from_str_radix(address, 16).is_ok()).then(|| format!("[{file}]"))
+}
 
 /// Weights of frames.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -2,41 +2,14 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::str::FromStr;
-use std::sync::Arc;
 
 use foldhash::HashMap;
-use profcol_model::{
-    Dictionary, Merger, Profile, Profiles, ResourceProfiles, Sample, Samples, ScopeProfiles, StackIndex,
-    is_level,
-};
+use profcol_model::{Dictionary, Frame, Profiles, StackIndex, is_level};
 
-use crate::Amount;
-use crate::rows::{Row, Source, sources};
-
-/// `KEY=VALUE` or `KEY!=VALUE`. An empty value stands for a missing attribute.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Condition {
-    key: String,
-    value: String,
-    is_wanted: bool,
-}
-
-impl Condition {
-    pub fn equal(key: &str, value: &str) -> Self {
-        Self { key: key.to_owned(), value: value.to_owned(), is_wanted: true }
-    }
-}
-
-impl FromStr for Condition {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (key, value) =
-            text.split_once('=').ok_or(format!("write the filter `{text}` as KEY=VALUE or KEY!=VALUE"))?;
-        Ok(Self { is_wanted: !key.ends_with('!'), ..Self::equal(key.trim_end_matches('!').trim(), value) })
-    }
-}
+use crate::condition::bare;
+use crate::naming::file_standing_for;
+use crate::rows::{EVERY_TYPE, Row, extent, sources};
+use crate::{Amount, Condition};
 
 #[derive(Clone, Debug)]
 pub struct Selection {
@@ -64,9 +37,11 @@ impl FunctionFilter<'_> {
                 locations.resize(dictionary.location_addresses.len(), None);
                 dictionary.stack(stack).iter().any(|location| {
                     *locations[location.position()].get_or_insert_with(|| {
-                        dictionary
-                            .frames_at(*location)
-                            .any(|frame| frame.name.to_lowercase().contains(&**lowercase))
+                        let matches = |name: &str| name.to_lowercase().contains(&**lowercase);
+                        let is_found = |it: Frame<'_>| {
+                            matches(&it.name) || file_standing_for(&it).is_some_and(|it| matches(&it))
+                        };
+                        dictionary.frames_at(*location).any(is_found)
                     })
                 })
             })
@@ -93,6 +68,19 @@ impl Selection {
         self.function.is_empty() && self.conditions.iter().all(|it| it.is_wanted && keys.contains(&&*it.key))
     }
 
+    /// Its filters other than the range, for people.
+    pub fn filters(&self) -> Vec<String> {
+        let function = (!self.function.is_empty()).then(|| format!("function {}", self.function));
+        self.conditions.iter().map(ToString::to_string).chain(function).collect()
+    }
+
+    /// The part of its range for which there are profiles. It can be empty.
+    pub fn times_in(&self, batches: &[Profiles]) -> Range<u64> {
+        let all = extent(batches).unwrap_or_default();
+        let start = self.range.start.max(all.start);
+        start..self.range.end.min(all.end).max(start)
+    }
+
     pub fn is_of_level(&self) -> bool {
         self.value_type.rsplit_once('/').is_some_and(|(kind, _)| is_level(kind))
     }
@@ -105,7 +93,12 @@ impl Selection {
     /// Batches whose values can be added up: a level becomes each source's mean over the range. That comes
     /// before the filters, as a reading in which nothing matches counts too.
     pub(crate) fn summable<'a>(&self, batches: &'a [Profiles]) -> Cow<'a, [Profiles]> {
-        let mean = self.is_of_level().then(|| self.unfiltered().extract(batches).with_mean_levels());
+        let has_level = |batch: &Profiles| {
+            batch.iter().any(|(.., it)| is_level(batch.dictionary.string(it.sample_type.kind)))
+        };
+        let is_needed =
+            self.is_of_level() || (self.value_type == EVERY_TYPE && batches.iter().any(has_level));
+        let mean = is_needed.then(|| self.unfiltered().extract(batches).with_mean_levels());
         mean.flatten().map_or(batches.into(), |mean| vec![mean].into())
     }
 
@@ -113,19 +106,16 @@ impl Selection {
     pub(crate) fn visit(&self, batch: &Profiles, mut visit: impl FnMut(Row<'_>, Amount)) {
         let mut filter = FunctionFilter {
             dictionary: &batch.dictionary,
-            lowercase: self.function.to_lowercase(),
+            lowercase: bare(&self.function).to_lowercase(),
             locations: Vec::new(),
             stacks: HashMap::default(),
         };
         for source in &sources(batch, &self.value_type) {
             for (position, sample) in source.column.profile.samples.iter().enumerate() {
                 let row = Row { source, position, sample };
-                let holds =
-                    |it: &Condition| (row.attribute(&it.key).unwrap_or_default() == it.value) == it.is_wanted;
-                let events = row.events().filter(|event| self.range.contains(&event.time));
-                let amount = events
-                    .map(|event| Amount { value: event.value, samples: event.samples })
-                    .reduce(Amount::plus);
+                let holds = |it: &Condition| it.admits(&row.attribute(&it.key).unwrap_or_default());
+                let events = row.events().filter_map(|event| event.within(&self.range));
+                let amount = events.map(|event| event.amount()).reduce(Amount::plus);
                 if let Some(amount) =
                     amount.filter(|_| self.conditions.iter().all(holds) && filter.admits(sample.stack))
                 {
@@ -139,49 +129,5 @@ impl Selection {
         let mut sum = Amount::default();
         self.summable(batches).iter().for_each(|batch| self.visit(batch, |_, amount| sum = sum.plus(amount)));
         sum
-    }
-
-    /// The selected samples, with their attributes, as one batch.
-    pub fn extract(&self, batches: &[Profiles]) -> Profiles {
-        let is_filtered = !self.function.is_empty() || !self.conditions.is_empty();
-        let mut merger = Merger::default();
-        for batch in &*if is_filtered { self.summable(batches) } else { batches.into() } {
-            let (mut parts, mut last) = (Vec::<(ResourceProfiles, Samples)>::new(), std::ptr::null());
-            self.visit(batch, |row, _| {
-                if !std::ptr::eq(row.source.column.profile, last) {
-                    last = row.source.column.profile;
-                    parts.push((self.frame_for(row.source), Samples::default()));
-                }
-                parts.last_mut().into_iter().for_each(|(_, samples)| self.push_in_range(row.sample, samples));
-            });
-            let filled = parts.into_iter().map(|(mut owner, samples)| {
-                owner.scopes[0].profiles[0].samples = Arc::new(samples);
-                owner
-            });
-            merger.add(&Profiles { dictionary: batch.dictionary.clone(), resources: filled.collect() });
-        }
-        merger.finish()
-    }
-
-    /// The source's profile alone, with its time cut to the range.
-    fn frame_for(&self, Source { column, .. }: &Source<'_>) -> ResourceProfiles {
-        let old = column.profile;
-        let start = old.time_unix_nano.max(self.range.start);
-        let end = old.time_unix_nano.saturating_add(old.duration_nano).min(self.range.end);
-        let profile =
-            Profile { time_unix_nano: start, duration_nano: end.saturating_sub(start), ..old.clone() };
-        let scopes = vec![ScopeProfiles { scope: column.scope.clone(), profiles: vec![profile] }];
-        ResourceProfiles { resource: column.resource.clone(), scopes }
-    }
-
-    fn push_in_range(&self, sample: Sample<'_>, into: &mut Samples) {
-        if !sample.values.is_empty() && sample.values.len() != sample.timestamps.len() {
-            return into.push(sample);
-        }
-        let timestamps: Vec<_> =
-            sample.timestamps.iter().copied().filter(|time| self.range.contains(time)).collect();
-        let pairs = sample.values.iter().zip(sample.timestamps).filter(|(_, time)| self.range.contains(time));
-        let values: Vec<_> = pairs.map(|(value, _)| *value).collect();
-        into.push(Sample { values: &values, timestamps: &timestamps, ..sample });
     }
 }

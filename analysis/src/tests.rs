@@ -51,12 +51,18 @@ fn batches() -> [Profiles; 2] {
 
 #[test]
 fn recursion_counts_once_and_ticks_become_time() {
-    let tally = Tally::of(&batches(), &Selection::all(&default_type(&batches())));
+    let tally = Tally::of(&batches(), &Selection::all(&default_type(&batches())), Frames::All);
     let functions = tally.functions();
     let f = functions.iter().position(|function| function.name == "f").unwrap();
-    assert_eq!((functions[f].own[0], functions[f].total[0]), (10, 40));
-    assert_eq!(tally.amounts[0], Amount { value: 60, samples: 6 });
-    assert_eq!(tally.callers(f), [("main", 40)]);
+    assert_eq!((functions[f].own.values[0], functions[f].total.values[0], functions[f].line), (10, 40, 1));
+    assert_eq!(tally.amounts[0], Amount { value: 60, samples: 6, variance: 600.0 });
+    let named = |it: &Call| (functions[it.caller].name, functions[it.callee].name, it.values[0]);
+    assert_eq!(
+        tally.calls(Some(f)).iter().map(named).collect::<Vec<_>>(),
+        [("main", "f", 40), ("f", "g", 30)]
+    );
+    let lines: Vec<_> = tally.lines(Some(f)).iter().map(|it| (it.line, it.own[0], it.total[0])).collect();
+    assert_eq!(lines, [(1, 0, 30), (2, 10, 10)]);
 }
 
 #[test]
@@ -78,7 +84,7 @@ fn filters_combine_and_an_extract_holds_what_they_select() {
 
 #[test]
 fn a_tree_keeps_its_heaviest_nodes_and_their_heaviest_lines() {
-    let tally = Tally::of(&batches(), &Selection::all(CPU));
+    let tally = Tally::of(&batches(), &Selection::all(CPU), Frames::All);
     let describe = |is_inverted, max_nodes| {
         let (tree, functions) = (Tree::new(&tally, is_inverted, max_nodes), tally.functions());
         let nodes = tree.nodes[1..]
@@ -94,8 +100,8 @@ fn a_tree_keeps_its_heaviest_nodes_and_their_heaviest_lines() {
 }
 
 #[test]
-fn a_timeline_has_every_sample_whatever_the_range() {
-    let timeline = Timeline::new(&batches(), &Selection { range: 0..1, ..Selection::all(CPU) }).unwrap();
+fn a_timeline_has_every_sample() {
+    let timeline = Timeline::new(&batches(), &Selection::all(CPU)).unwrap();
     assert_eq!((timeline.start, timeline.step), (0, 2 * SECOND));
     let [(shop, first), (_, second)] = &timeline.series[..] else { panic!() };
     assert_eq!((shop.as_deref(), &first[..3], second[100]), (Some("shop"), &[10, 20, 10][..], 10));
@@ -121,7 +127,7 @@ fn a_level_is_averaged_over_time_and_added_across_sources() {
     batches.push(reading("shop", 5, &[("main;cache", 64), ("main;burst", 50)]));
     batches.extend([reading("db", 2, &[("main;pool", 1)]), reading("db", 900, &[("main;pool", 3)])]);
     let all = Selection::all("inuse_space/bytes");
-    assert_eq!(Tally::of(&batches, &all).amounts[0].value, 64 + 10 + 2);
+    assert_eq!(Tally::of(&batches, &all, Frames::All).amounts[0].value, 64 + 10 + 2);
     assert_eq!(Breakdown::new(&batches, &all, SERVICE).0, [("shop".into(), 74), ("db".into(), 2)]);
     assert_eq!(Selection { range: 4 * SECOND..6 * SECOND, ..all.clone() }.amount(&batches).value, 64 + 25);
     let burst = Selection { function: "burst".into(), ..all.clone() };
@@ -136,4 +142,76 @@ fn rounding_loses_no_part_of_a_mean() {
     let batches =
         ["a", "b", "c", "d"].map(|name| reading("shop", u64::from(name.as_bytes()[0]), &[(name, 1)]));
     assert_eq!(Selection::all("inuse_space/bytes").amount(&batches).value, 1);
+}
+
+#[test]
+fn a_wait_lies_before_its_time() {
+    let mut batch = ticks("shop", &[("main;sleep", &[100])]);
+    batch.edit_profiles(|_, _, profile, builder| {
+        let samples =
+            profile.samples.iter().map(|sample| Sample { values: &[100 * SECOND as i64], ..sample });
+        (profile.samples, profile.sample_type) =
+            (Arc::new(samples.collect()), builder.value_type("off_cpu", "nanoseconds"));
+    });
+    let (batches, all) = ([batch], Selection::all(WAITS));
+    assert_eq!(Timeline::new(&batches, &all).unwrap().series[0].1[..100], [SECOND as i64; 100]);
+    let part = Selection { range: 10 * SECOND..13 * SECOND, ..all.clone() };
+    assert_eq!(
+        [part.amount(&batches).value, all.amount(&[part.extract(&batches)]).value],
+        [3 * SECOND as i64; 2]
+    );
+    let both = Selection::all(RAN_AND_WAITED).export(&[batches[0].clone(), ticks("shop", &[("main", &[1])])]);
+    assert_eq!(Selection::all(RAN_AND_WAITED).amount(&[both]).value, 100 * SECOND as i64 + 10);
+}
+
+/// By cause, with whether each is noise. Stacks have numbers of ticks, and each function a script in `directory`.
+fn changes(sides: [(&str, &[(&str, usize)]); 2]) -> Vec<(String, i64, bool)> {
+    let [subject, base] = sides.map(|(directory, stacks)| {
+        let seconds: Vec<_> = stacks.iter().map(|(_, ticks)| vec![1; *ticks]).collect();
+        let mut batch = ticks(
+            "shop",
+            &stacks.iter().zip(&seconds).map(|(it, seconds)| (it.0, &**seconds)).collect::<Vec<_>>(),
+        );
+        let mut builder = DictionaryBuilder::from((*batch.dictionary).clone());
+        let script = builder.string(&format!("{directory}/app.py"));
+        let mut dictionary = builder.finish();
+        dictionary.functions.iter_mut().skip(1).for_each(|function| function.filename = script);
+        batch.dictionary = Arc::new(dictionary);
+        [batch]
+    });
+    let all = Selection::all(TICKS);
+    let tally = Tally::comparing([(&subject, &all), (&base, &all)], Frames::Language);
+    let functions = tally.functions();
+    let mut changes: Vec<_> = functions
+        .iter()
+        .map(|it| (it.name, Yardstick::new(1.0, tally.sum(), functions.len()).change(it)))
+        .collect();
+    changes.sort_by(|a, b| a.1.rank(&b.1, Order::Cause));
+    changes
+        .into_iter()
+        .map(|(name, it)| (name.to_owned(), it.cause.value as i64, it.cause.is_noise))
+        .collect()
+}
+
+#[test]
+fn a_new_function_answers_for_what_it_calls_in_whichever_directory_it_is() {
+    let after = [("main;hot", 10_200), ("main;dumps", 50), ("main;new;helper;dumps", 400)];
+    let found = changes([("/v2", &after), ("/v1", &[("main;hot", 10_000), ("main;dumps", 50)])]);
+    let expected = [
+        ("new", 400, false),
+        ("helper", 400, false),
+        ("dumps", 400, false),
+        ("hot", 200, true),
+        ("main", 0, true),
+    ];
+    assert_eq!(found[0], ("new".to_owned(), 400, false));
+    assert!(
+        found.len() == 5
+            && expected.iter().all(|(name, value, is_noise)| found.contains(&(
+                name.to_string(),
+                *value,
+                *is_noise
+            ))),
+        "{found:?}"
+    );
 }

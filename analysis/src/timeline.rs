@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use profcol_model::Profiles;
 
-use crate::{Breakdown, SERVICE, Selection, extent};
+use crate::{Breakdown, SERVICE, Selection};
 
 const MAX_STEPS: u64 = 150;
 const MAX_SERVICES: usize = 7;
@@ -17,9 +17,9 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Covers all times, whatever the selection's range. Gives nothing if all samples have one time.
+    /// Covers the times of the selection's range that have any samples. Gives nothing if all have one time.
     pub fn new(batches: &[Profiles], selection: &Selection) -> Option<Self> {
-        let times = extent(batches).filter(|times| times.end - times.start > 1)?;
+        let times = Some(selection.times_in(batches)).filter(|times| times.end - times.start > 1)?;
         // Round steps keep their places while the window moves.
         let steps = (7..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
         let step = { steps }.find(|step| (times.end - times.start) / step < MAX_STEPS)?;
@@ -51,11 +51,21 @@ impl Timeline {
                 let found =
                     series.iter_mut().find(|(name, _)| name.as_ref().is_none_or(|name| *name == service));
                 let Some((_, values)) = found else { return };
-                for event in row.events().filter(|event| selection.range.contains(&event.time)) {
-                    let position = (event.time - start) / step;
-                    let count =
-                        if readings.is_empty() { 1 } else { readings[&(position, row.level_source())].len() };
-                    values[position as usize] += event.value as f64 / count as f64;
+                for event in row.events().filter_map(|event| event.within(&selection.range)) {
+                    for position in (event.start - start) / step..=(event.time - start) / step {
+                        let begin = start + position * step;
+                        let value =
+                            event.within(&(begin..begin.saturating_add(step))).map_or(0, |it| it.value);
+                        let count = if readings.is_empty() {
+                            1
+                        } else {
+                            readings[&(position, row.level_source())].len()
+                        };
+                        values
+                            .get_mut(position as usize)
+                            .into_iter()
+                            .for_each(|it| *it += value as f64 / count as f64);
+                    }
                 }
             });
         }

@@ -3,7 +3,6 @@
 use std::collections::BinaryHeap;
 
 use crate::Tally;
-use crate::tally::add_pair;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Node<'a> {
@@ -31,9 +30,7 @@ struct Path<'a> {
 }
 
 fn sum(paths: &[Path<'_>]) -> [i64; 2] {
-    let mut sum = [0; 2];
-    paths.iter().for_each(|path| add_pair(&mut sum, path.values));
-    sum
+    paths.iter().fold([0; 2], |sum, path| [0, 1].map(|side| sum[side].saturating_add(path.values[side])))
 }
 
 fn weight([subject, base]: [i64; 2]) -> u64 {
@@ -44,7 +41,7 @@ impl<'a> Tree<'a> {
     /// Grows the heaviest nodes first, so that its size does not depend on the number of stacks.
     pub fn new(tally: &'a Tally, is_inverted: bool, max_nodes: usize) -> Self {
         let mut paths: Vec<_> =
-            tally.stacks.iter().map(|(sites, values)| Path { sites, values: *values, here: None }).collect();
+            tally.stacks.iter().map(|(sites, sum)| Path { sites, values: sum.values, here: None }).collect();
         // The weight, the paths, their depth and the parent.
         let mut waiting = BinaryHeap::from([(0, 0, paths.len(), 0, 0)]);
         let mut nodes = Vec::new();

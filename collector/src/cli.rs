@@ -4,11 +4,19 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
+use profcol_analysis::Frames;
 use profcol_pipeline::Signal;
 use profcol_profiling_receiver::MAX_SAMPLES_PER_SECOND;
 use profcol_viewer::DEFAULT_ENDPOINT;
 
-const OUTPUT_HELP: &str = "The extension picks the format: .html, .pb.gz (pprof), .folded, .otlp or .json";
+use crate::filters::Filters;
+
+const OUTPUT_HELP: &str =
+    "The extension picks the format: .html, .pb.gz or .pprof, .folded, .speedscope.json, .otlp or .json";
+const INPUT_HELP: &str = "pprof, OTLP, folded stacks, perf script, .cpuprofile or speedscope: a file, a directory, or - for standard input";
+const FRAMES_HELP: &str =
+    "`language` folds an interpreter's or VM's own frames into those that they serve, and `all` does not";
+const NO_SPANS_HELP: &str = "Do not take OTLP on localhost:4317 and 4318 for the names of spans";
 
 /// Profiles programs with eBPF, and runs OpenTelemetry Collector pipelines.
 #[derive(Parser)]
@@ -31,31 +39,34 @@ pub enum Command {
   sudo profcol demo
   sudo profcol demo --set receivers.profiling.off_cpu_threshold=1")]
     Demo(Demo),
-    /// Show the hottest functions, live
+    /// Show the hottest functions of each service, live or from files
     #[command(
-        after_help = "Examples:\n  sudo profcol top\n  sudo profcol top --pid 4321 --duration 10s > hot.txt"
+        after_help = "Examples:\n  sudo profcol top\n  sudo profcol top --pid 4321 --duration 10s > hot.txt\n  profcol top build.pb.gz --function malloc"
     )]
     Top(Top),
     /// Take one symbolized profile, with no configuration
     #[command(after_help = "Examples:
   profcol record -o build.pb.gz -- make -j8
   profcol record --pid 4321 --duration 30s -o server.folded
-  profcol record --pid 4321 --off-cpu -o waits.pb.gz")]
+  profcol record --pid 4321 --off-cpu -o waits.pb.gz
+  profcol record --pid 4321 --children --cpu --off-cpu -o workers.html
+  profcol record --service checkout -o checkout.html")]
     Record(Record),
     /// Show files of profiles in the browser
     #[command(
-        after_help = "Examples:\n  profcol view build.pb.gz\n  profcol view profiles/* --endpoint localhost:8080"
+        after_help = "Examples:\n  profcol view build.pb.gz --source src\n  profcol view profiles/* --endpoint localhost:8080"
     )]
     View(View),
     /// Merge profiles, and write them in another format
     #[command(after_help = "Examples:
   profcol convert cpu.pprof -o cpu.html
   profcol convert monday.otlp tuesday.json -o both.pb.gz
-  profcol convert heap.pprof --type alloc_space -o heap.folded")]
+  profcol convert heap.pprof --type alloc_space -o heap.folded
+  profcol convert profiles --where service=shop --from -5m --frames language -o shop.speedscope.json")]
     Convert(Convert),
     /// Print the functions that changed most between two profiles
     #[command(
-        after_help = "Examples:\n  profcol diff old.pb.gz new.pb.gz\n  profcol diff old.pb.gz new.pb.gz -o change.html"
+        after_help = "Examples:\n  profcol diff old.pb.gz new.pb.gz\n  profcol diff old.pb.gz new.pb.gz -o change.html\n  profcol diff old.otlp new.otlp --from 10s --fail-above 5"
     )]
     Diff(Diff),
     /// Check that this machine can be profiled, and with --config that the backends take profiles
@@ -104,6 +115,11 @@ pub struct Demo {
 
 #[derive(Args)]
 pub struct Top {
+    #[arg(value_name = "FILE", help = INPUT_HELP, conflicts_with_all = ["pid", "duration", "frequency"])]
+    pub files: Vec<PathBuf>,
+    /// What is shown of the files, such as cpu or alloc_space
+    #[arg(long, requires = "files")]
+    pub r#type: Option<String>,
     /// Show this process alone
     #[arg(long, short, value_name = "N")]
     pub pid: Option<u32>,
@@ -114,13 +130,21 @@ pub struct Top {
     #[arg(long, short = 'F', value_name = "HZ", default_value = "99")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_SAMPLES_PER_SECOND.into()))]
     pub frequency: u32,
+    #[arg(long, default_value = "language", help = FRAMES_HELP)]
+    pub frames: Frames,
+    #[arg(long, help = NO_SPANS_HELP)]
+    pub no_spans: bool,
+    #[command(flatten)]
+    pub filters: Filters,
 }
 
 #[derive(Args)]
 pub struct View {
-    /// pprof, OTLP or folded stacks
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required = true, value_name = "FILE", help = INPUT_HELP)]
     pub files: Vec<PathBuf>,
+    /// A source file or a directory of them, which is shown beside a function's lines. It can be repeated
+    #[arg(long, value_name = "PATH")]
+    pub source: Vec<PathBuf>,
     /// Where the page is served
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ENDPOINT)]
     pub endpoint: String,
@@ -128,18 +152,22 @@ pub struct View {
 
 #[derive(Args)]
 pub struct Convert {
-    /// pprof, OTLP in protobuf or JSON, the output of a file exporter, or folded stacks
-    #[arg(required = true, value_name = "INPUT")]
+    #[arg(required = true, value_name = "INPUT", help = INPUT_HELP)]
     pub inputs: Vec<PathBuf>,
     #[arg(long, short, value_name = "FILE", help = OUTPUT_HELP)]
     pub output: PathBuf,
     /// Keep one type alone, such as cpu or alloc_space
     #[arg(long)]
     pub r#type: Option<String>,
+    #[arg(long, help = format!("{FRAMES_HELP} [default: write all]"))]
+    pub frames: Option<Frames>,
+    #[command(flatten)]
+    pub filters: Filters,
 }
 
 #[derive(Args)]
 pub struct Diff {
+    #[arg(help = INPUT_HELP)]
     pub before: PathBuf,
     pub after: PathBuf,
     /// Also write a differential flame graph, as .html
@@ -154,6 +182,26 @@ pub struct Diff {
     /// The number of functions printed
     #[arg(long, short = 'n', default_value = "20")]
     pub limit: usize,
+    #[arg(long, default_value = "cause")]
+    pub sort: Sort,
+    /// Exit with 1 if the total or a function has grown by more than this share of BEFORE's total, beyond noise
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    pub fail_above: Option<f64>,
+    #[arg(long, default_value = "language", help = FRAMES_HELP)]
+    pub frames: Frames,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Sort {
+    /// As self, but a function that is new or gone counts with all that it calls
+    Cause,
+    /// By the time in the function itself
+    #[value(name = "self")]
+    Own,
+    /// By that and the time in what it calls
+    Total,
 }
 
 #[derive(Args, Default)]
@@ -210,9 +258,15 @@ pub enum Syntax {
 
 #[derive(Args)]
 pub struct Record {
-    /// Profile this process alone [default: every process of this PID namespace]
-    #[arg(long, short, value_name = "N", conflicts_with = "command")]
-    pub pid: Option<u32>,
+    /// Profile this process alone. It can be repeated [default: every process of this PID namespace]
+    #[arg(long, short, value_name = "N", value_delimiter = ',', conflicts_with = "command")]
+    pub pid: Vec<u32>,
+    /// Also profile what those processes have started or will, such as a server's workers
+    #[arg(long, requires = "pid")]
+    pub children: bool,
+    /// Profile the processes of this service alone. It can be repeated
+    #[arg(long, value_name = "NAME", conflicts_with = "pid")]
+    pub service: Vec<String>,
     /// Stop after this long, and end the command [default: 10s, or until the command ends]
     #[arg(long, short, value_parser = positive_duration)]
     pub duration: Option<Duration>,
@@ -223,6 +277,13 @@ pub struct Record {
     /// Record where threads wait, instead of where they run. SHARE of the waits are sampled [default: 1]
     #[arg(long, value_name = "SHARE", num_args = 0..=1, require_equals = true, default_missing_value = "1", value_parser = share)]
     pub off_cpu: Option<f64>,
+    /// With --off-cpu, record where they run too
+    #[arg(long)]
+    pub cpu: bool,
+    #[arg(long, default_value = "language", help = format!("For the summary and a page. {FRAMES_HELP}"))]
+    pub frames: Frames,
+    #[arg(long, help = NO_SPANS_HELP)]
+    pub no_spans: bool,
     #[arg(long, short, value_name = "FILE", help = OUTPUT_HELP)]
     pub output: PathBuf,
     /// Walk every stack in user space too, and report where that differs from the kernel's walk
@@ -241,6 +302,14 @@ fn signal(text: &str) -> Result<Signal, String> {
 
 fn share(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (1e-6..=1.0).contains(share)).ok_or("it must lie between 0.000001 and 1")
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|it: &f64| *it >= 0.0 && it.is_finite())
+        .ok_or("it must be a number from 0 up")
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {

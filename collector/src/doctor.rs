@@ -80,11 +80,11 @@ fn spin_for_the_proof() {
 
 async fn sample_ourselves(registry: Registry) -> Result<Verdict, Failure> {
     let factory = ProfilingFactory {
-        follow: Follow::Process(std::process::id()),
+        follow: Follow::Processes(vec![std::process::id()]),
         losses_are_known: true,
         ..ProfilingFactory::default()
     };
-    let recorder = Recorder::start(registry, factory, Recorder::config(199)).await?;
+    let mut recorder = Recorder::start(registry, factory, Recorder::config(199)).await?;
     spin_for_the_proof();
     let profiles = recorder.finish().await;
     let (mut taken, mut whole, mut named) = (0, 0, 0);

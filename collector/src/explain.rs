@@ -42,11 +42,11 @@ pub async fn run(options: &Explain, registry: Registry) -> Result<(), Failure> {
     }
     let found = Arc::default();
     let factory = ProfilingFactory {
-        follow: Follow::Process(pid),
+        follow: Follow::Processes(vec![pid]),
         facts: Some(Arc::clone(&found)),
         ..ProfilingFactory::default()
     };
-    let recorder = Recorder::start(registry, factory, config).await?;
+    let mut recorder = Recorder::start(registry, factory, config).await?;
     tokio::time::sleep(options.duration).await;
     let profiles = recorder.finish().await;
     Ok(print(&describe(pid, found.get().unwrap_or(&Facts::default()), &profiles))?)

@@ -14,6 +14,7 @@ mod doctor;
 mod explain;
 mod factories;
 mod files;
+mod filters;
 mod inspect;
 mod loaded;
 mod record;
@@ -64,7 +65,7 @@ pub fn run(registry: Registry) -> ExitCode {
         Some(Command::Demo(options)) => succeeded(block_on(demo::run(options, &registry))),
         Some(Command::Top(options)) => succeeded(block_on(top::run(&options, registry))),
         Some(Command::Convert(options)) => succeeded(files::convert(&options)),
-        Some(Command::Diff(options)) => succeeded(files::diff(&options)),
+        Some(Command::Diff(options)) => files::diff(&options),
         Some(Command::View(options)) => succeeded(block_on(files::view(&options))),
         Some(Command::Completions { shell }) => {
             succeeded(terminal::print(&cli::completions(shell)).map_err(Failure::from))

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Write};
 
+use profcol_analysis::FunctionWeight;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Spells out control characters, so that a name cannot move the cursor or start a line.
@@ -30,6 +31,12 @@ pub fn fitted(text: &str, width: usize) -> String {
 pub fn padded(text: &str, width: usize) -> String {
     let text = fitted(text, width);
     format!("{text}{}", " ".repeat(width.saturating_sub(text.width())))
+}
+
+/// A function's name, and where its heaviest line is.
+pub fn function_at(FunctionWeight { name, file, line, .. }: &FunctionWeight<'_>, width: usize) -> String {
+    let place = (*line > 0).then(|| format!("  {}:{line}", file.rsplit('/').next().unwrap_or(file)));
+    fitted(name, width) + &fitted(&place.unwrap_or_default(), width)
 }
 
 /// A value of a type that is written `KIND/UNIT`.

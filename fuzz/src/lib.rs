@@ -6,7 +6,7 @@ use profcol_config::Config;
 use profcol_executable::{Contents, ElfAddress, Executable, GoTable};
 use profcol_model::Profiles;
 use profcol_pipeline::Signal;
-use profcol_proto::{file, folded, otlp, pprof, schema};
+use profcol_proto::{file, folded, foreign, otlp, pprof, schema};
 use profcol_runtime::jit::records;
 use profcol_runtime::process_context::ProcessContext;
 use profcol_symbolize::{DebugFiles, Symbolizer};
@@ -16,11 +16,20 @@ type Parser = fn(&[u8]) -> Option<()>;
 
 const UNPACKED_BYTES: usize = 1 << 20;
 
-const ALL: [(&str, Parser); 12] = [
+const ALL: [(&str, Parser); 15] = [
     ("otlp", |bytes| written_and_read_again(&otlp::decode(bytes).ok()?.profiles)),
     ("otlp_json", json),
     ("pprof", |bytes| file::decode(bytes, UNPACKED_BYTES).ok()?.iter().try_for_each(written_and_read_again)),
     ("folded", |bytes| written_and_read_again(&folded::decode(str::from_utf8(bytes).ok()?).ok()?)),
+    ("perf_script", |bytes| {
+        written_and_read_again(&foreign::perf_script::decode(str::from_utf8(bytes).ok()?).ok()?)
+    }),
+    ("cpuprofile", |bytes| {
+        written_and_read_again(&foreign::cpuprofile::decode(str::from_utf8(bytes).ok()?).ok()?)
+    }),
+    ("speedscope", |bytes| {
+        written_and_read_again(&foreign::speedscope::decode(str::from_utf8(bytes).ok()?).ok()?)
+    }),
     ("config", config),
     ("ottl", |bytes| profcol_ottl::run_alone(str::from_utf8(bytes).ok()?, &folded::decode("a;b 1").ok()?)),
     ("cfi", |bytes| table(&executable(bytes)?)),
@@ -46,7 +55,12 @@ fn written_and_read_again(batch: &Profiles) -> Option<()> {
     let again = otlp::decode_current(&otlp::encode(batch)).expect("what was accepted can be sent on");
     assert_eq!(again.sample_count(), batch.sample_count());
     assert_eq!(batch.compacted().sample_count(), batch.sample_count());
-    drop((pprof::encode(batch), folded::encode(batch), otlp::encode_json(batch)));
+    drop((
+        pprof::encode(batch),
+        folded::encode(batch),
+        otlp::encode_json(batch),
+        foreign::speedscope::encode(batch),
+    ));
     Some(())
 }
 

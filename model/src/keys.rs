@@ -24,6 +24,8 @@ pub const BUILD_ID_HTLHASH: &str = "process.executable.build_id.htlhash";
 pub const FRAME_TYPE: &str = "profile.frame.type";
 /// On a scope whose profiles are the columns of one pprof profile: where each column stood.
 pub const SAMPLE_TYPE_ORDER: &str = "pprof.scope.sample_type_order";
+/// On a scope: the kind of the type that tools show first.
+pub const DEFAULT_SAMPLE_TYPE: &str = "pprof.scope.default_sample_type";
 
 /// Which of several files a profile was read from.
 pub const FILE: &str = "file";

@@ -91,7 +91,7 @@ impl Profiler {
                 may_grow: budget.kernel_may_grow,
                 ring_bytes: settings.recording_ring_bytes,
             },
-            only_pid: if let Follow::Process(pid) = settings.follow { Some(pid) } else { None },
+            only_pid: settings.follow.only_pid(),
             min_process_age: settings.min_process_age,
             sample_idle: settings.samples_idle,
             cross_check: settings.cross_check,

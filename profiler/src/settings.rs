@@ -8,13 +8,36 @@ use profcol_model::{Attributes, keys};
 use crate::Budget;
 
 /// Which of the PID namespace's processes are sampled.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Follow {
     #[default]
     Everything,
-    Process(u32),
+    Processes(Vec<u32>),
+    /// These processes, what they have started or will, and what that starts.
+    Families(Vec<u32>),
     /// What this process starts from now on, and what that starts.
     Descendants,
+}
+
+impl Follow {
+    /// BPF can leave out all others by itself.
+    pub fn only_pid(&self) -> Option<u32> {
+        if let Self::Processes(pids) = self {
+            pids.first().copied().filter(|_| pids.len() == 1)
+        } else {
+            None
+        }
+    }
+
+    /// Whether all that a process starts is followed.
+    pub(crate) fn covers_children_of(&self, pid: u32) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Processes(_) => false,
+            Self::Families(pids) => pids.contains(&pid),
+            Self::Descendants => pid == std::process::id(),
+        }
+    }
 }
 
 /// Chooses among the processes that are followed.

@@ -52,7 +52,7 @@ impl ProcessTracker {
                     Some(parent) => parent.forked(pid, time),
                     None => Process::unseen(parent, self.missed_until).forked(pid, time),
                 };
-                if parent == std::process::id() {
+                if self.settings.follow.covers_children_of(parent) {
                     child.is_descendant = Some(true);
                 }
                 if let Some(mut earlier) = self.processes.insert(pid, child) {
@@ -77,10 +77,16 @@ impl ProcessTracker {
         subject: &Subject,
         world: &mut World<'_>,
     ) -> Option<&mut Process> {
-        let (follow, process) = (self.settings.follow, self.get(sample.pid));
-        if follow == Follow::Descendants
-            && !*process.is_descendant.get_or_insert_with(|| descends_from_us(sample.pid, world.procfs))
-        {
+        let (settings, process) = (self.settings.clone(), self.get(sample.pid));
+        let is_followed = match &settings.follow {
+            Follow::Everything => true,
+            Follow::Processes(pids) | Follow::Families(pids) if pids.contains(&sample.pid) => true,
+            Follow::Processes(_) => false,
+            follow => {
+                *process.is_descendant.get_or_insert_with(|| descends(sample.pid, follow, world.procfs))
+            }
+        };
+        if !is_followed {
             process.exclude(sample.incarnation, world.tables);
             return None;
         }
@@ -205,8 +211,8 @@ fn select(process: &mut Process, selector: &dyn Selector, tables: &mut dyn Table
 }
 
 /// For a process whose fork was not seen.
-fn descends_from_us(pid: u32, procfs: &dyn Procfs) -> bool {
+fn descends(pid: u32, follow: &Follow, procfs: &dyn Procfs) -> bool {
     let ancestors =
         std::iter::successors(procfs.parent(Task(pid)), |ancestor| procfs.parent(Task(*ancestor)));
-    ancestors.take(MAX_ANCESTORS).any(|ancestor| ancestor == std::process::id())
+    ancestors.take(MAX_ANCESTORS).any(|ancestor| follow.covers_children_of(ancestor))
 }

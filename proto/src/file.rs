@@ -2,26 +2,49 @@
 
 use std::io::Read;
 
+use foldhash::HashMap;
 use profcol_model::Profiles;
 use serde::de::IgnoredAny;
 
 use crate::error::{DecodeError, Result};
+use crate::foreign::{cpuprofile, perf_script, speedscope};
 use crate::wire::Fields;
 use crate::{folded, otlp, pprof, schema};
 
 /// Enough for compressed records in a compressed file.
 const MAX_WRAPPINGS: usize = 4;
-const OTHER_FORMATS: [(&[u8], &str); 7] = [
-    (b"PERFILE2", "perf.data; fold it first, with `perf script` and a stack collapser"),
-    (b"FLR\0", "a Java flight recording; convert it to pprof or folded stacks first"),
-    (b"\x7fELF", "a program"),
+const OTHER_FORMATS: [(&[u8], &str); 14] = [
+    (b"PERFILE2", "perf.data; give the output of `perf script`"),
+    (b"FLR\0", "a Java flight recording; convert it with async-profiler's `jfrconv -o pprof`"),
+    (b"Nettrace", "a .NET trace; convert it with `dotnet-trace convert --format speedscope`"),
+    (b"JAVA PROFILE", "a Java heap dump; open it in a heap analyzer"),
+    (b"# callgrind", "Callgrind's output; open it in KCachegrind"),
+    (b"\xfb\xa9\x03", "the output of Python's cProfile, which has no stacks; use `profcol record`"),
+    (b"\x7fELF", "a program; profile it with `profcol record`"),
     (b"PK\x03\x04", "a zip archive; unpack it first"),
-    (b"<!doctype", "a web page"),
-    (b"<!DOCTYPE", "a web page"),
-    (b"<?xml", "XML"),
+    (b"\xfd7zXZ", "packed with xz; unpack it first"),
+    (b"BZh91AY", "packed with bzip2; unpack it first"),
+    (b"<!doctype", "a web page; open it in a browser"),
+    (b"<!DOCTYPE", "a web page; open it in a browser"),
+    (b"<?xml", "XML or SVG; give the stacks that it was drawn from"),
+    (b"<svg", "SVG; give the stacks that it was drawn from"),
+];
+const TAR_MARK: (usize, &[u8]) = (257, b"ustar");
+const CHROME_TRACE: &str = "a list of events, as in a trace of Chrome; export it from speedscope";
+/// By a key at the top.
+const OTHER_JSON: [(&str, &str); 5] = [
+    ("traceEvents", CHROME_TRACE),
+    ("snapshot", "a heap snapshot of V8; open it in Chrome's tools"),
+    ("head", "a heap profile of V8; export it from speedscope"),
+    ("threads", "a profile of Firefox or samply; export it from speedscope"),
+    ("resourceSpans", "OTLP traces; give profiles"),
 ];
 
-/// Reads pprof, OTLP in protobuf or JSON, the records of a `file` exporter, or folded stacks. All that is
+fn refuse<T>(what: &str) -> Result<T> {
+    invalid(format!("it is not a profile that profcol reads, but {what}"))
+}
+
+/// Reads pprof, OTLP in protobuf or JSON, the records of a `file` exporter, or one of the text formats. All that is
 /// unpacked counts towards `limit`.
 pub fn decode(bytes: &[u8], limit: usize) -> Result<Vec<Profiles>> {
     let mut reader = Reader { batches: Vec::new(), limit, unpacked: 0 };
@@ -42,7 +65,13 @@ struct Reader {
 impl Reader {
     fn any(&mut self, bytes: &[u8], depth: usize) -> Result<()> {
         if let Some((_, what)) = OTHER_FORMATS.iter().find(|(magic, _)| bytes.starts_with(magic)) {
-            return invalid(format!("it is not a profile that profcol reads, but {what}"));
+            return refuse(what);
+        }
+        if bytes
+            .get(TAR_MARK.0..)
+            .is_some_and(|rest| rest.starts_with(TAR_MARK.1) && bytes[TAR_MARK.0 - 1] == 0)
+        {
+            return refuse("a tar archive; unpack it, and give the directory");
         }
         let is_binary = |byte: &u8| matches!(byte, 0..=6 | 0x0e..=0x1a);
         match bytes {
@@ -118,30 +147,52 @@ impl Reader {
 
     fn text(&mut self, text: &str) -> Result<()> {
         let text = text.trim_start_matches('\u{feff}');
-        let is_json =
-            text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['"', '}']));
-        if !is_json {
-            return self.keep(folded::decode(text)?);
+        let begins = |bracket, next: &[char]| {
+            text.trim_start()
+                .strip_prefix(bracket)
+                .is_some_and(|rest: &str| rest.trim_start().starts_with(next))
+        };
+        if begins('[', &['{']) {
+            return refuse(CHROME_TRACE);
         }
-        let (mut documents, mut start, before) =
-            (serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>(), 0, self.batches.len());
+        if !begins('{', &['"', '}']) {
+            return self.keep(if perf_script::is_one(text) {
+                perf_script::decode(text)
+            } else {
+                folded::decode(text)
+            }?);
+        }
+        let mut documents =
+            serde_json::Deserializer::from_str(text).into_iter::<HashMap<String, IgnoredAny>>();
+        let (mut start, before, mut other) = (0, self.batches.len(), None);
         while let Some(document) = documents.next() {
-            match document {
-                Err(error) if error.is_eof() => {
-                    return invalid(format!("its JSON is cut short, in line {}", error.line()));
-                }
-                Err(error) => return invalid(format!("its JSON is damaged: {error}")),
-                Ok(_) => {}
+            let keys = document.or_else(|error| match error.is_eof() {
+                true => invalid(format!("its JSON is cut short, in line {}", error.line())),
+                false => invalid(format!("its JSON is damaged: {error}")),
+            })?;
+            let document = &text[std::mem::replace(&mut start, documents.byte_offset())..start];
+            other = other.or(OTHER_JSON.iter().find(|(key, _)| keys.contains_key(*key)));
+            if keys.contains_key("shared") {
+                self.keep(speedscope::decode(document)?)?;
+                continue;
             }
-            let protobuf =
-                schema::from_json(&schema::PROFILES, &text.as_bytes()[start..documents.byte_offset()])?;
+            if keys.contains_key("nodes") && keys.contains_key("startTime") {
+                self.keep(cpuprofile::decode(document)?)?;
+                continue;
+            }
+            let protobuf = schema::from_json(&schema::PROFILES, document.as_bytes())?;
             // A `file` exporter can write other signals between the profiles.
             if !protobuf.is_empty() {
                 self.keep(otlp::decode_current(&protobuf)?)?;
             }
-            start = documents.byte_offset();
         }
-        if self.batches.len() == before { invalid("it is JSON, but holds no OTLP profiles") } else { Ok(()) }
+        match other {
+            _ if self.batches.len() > before => Ok(()),
+            Some((_, what)) => refuse(what),
+            None => {
+                invalid("it is JSON, but holds no OTLP profiles, and is no .cpuprofile or file of speedscope")
+            }
+        }
     }
 }
 
@@ -164,6 +215,7 @@ mod tests {
             pprof::encode(&batch),
             record(&protobuf),
             record(&zstd::encode_all(&*json, 1).unwrap()),
+            speedscope::encode(&batch),
             protobuf,
             json,
         ]
@@ -190,6 +242,7 @@ mod tests {
             ("a 1\nb;c", "line 2"),
             ("{\"a\": 1}", "no OTLP profiles"),
             ("PERFILE2", "perf.data"),
+            ("{\"traceEvents\": []}", "Chrome"),
         ];
         for (bytes, cause) in
             cut.chain([(bomb, "too large")]).chain(foreign.map(|(text, cause)| (text.into(), cause)))

@@ -15,7 +15,7 @@ use crate::limits::Budget;
 const BYTES_PER_NAME: usize = 128;
 const READ_TYPE: (&str, &str) = ("samples", "count");
 /// For counts with a fraction, since values are whole numbers.
-const FRACTIONAL_TYPE: (&str, &str) = ("samples", "millionths");
+pub(crate) const FRACTIONAL_TYPE: (&str, &str) = ("samples", "millionths");
 const MILLION: i64 = 1_000_000;
 
 /// A Ruby frame can begin with `#<`.

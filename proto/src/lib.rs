@@ -1,9 +1,10 @@
-//! Wire formats to and from the model: OTLP in protobuf and JSON, pprof and folded stacks.
+//! Wire formats to and from the model: OTLP in protobuf and JSON, pprof, folded stacks and those of other profilers.
 
 pub mod deflate;
 mod error;
 pub mod file;
 pub mod folded;
+pub mod foreign;
 mod limits;
 pub mod otlp;
 pub mod pprof;

@@ -1,52 +1,31 @@
 //! The commands that work on files of profiles.
 
 mod diff;
+mod input;
 mod output;
-
-use std::path::{Path, PathBuf};
+mod sources;
 
 pub use diff::diff;
+pub use input::read;
 pub use output::Output;
-use profcol_analysis::{Selection, find_type, types};
-use profcol_model::{Merger, Profiles, keys};
+use profcol_analysis::{EVERY_TYPE, Frames, Selection, default_type, find_type, keep_language_frames, types};
+use profcol_model::{Merger, Profiles};
 use profcol_pipeline::{Component, Stop};
-use profcol_proto::folded::match_units;
 
+use self::input::title;
 use crate::Failure;
 use crate::cli::{Convert, View};
 use crate::signals::StopSignals;
-use crate::terminal::{print, url_of};
-
-const MAX_FILE_BYTES: usize = 1 << 30;
-const MAX_UNPACKED_BYTES: usize = 4 << 30;
-
-fn read(path: &Path) -> Result<Vec<Profiles>, String> {
-    let read = || -> Result<_, Failure> {
-        let bytes = profcol_config::read_at_most(path, MAX_FILE_BYTES)?;
-        Ok(profcol_proto::file::decode(&bytes, MAX_UNPACKED_BYTES)?)
-    };
-    read().map_err(|error| format!("cannot read {}: {error}", path.display()))
-}
-
-/// A page is sent to other people, so it shows no directories.
-fn title(paths: &[PathBuf], separator: &str) -> String {
-    paths
-        .iter()
-        .map(|path| path.file_name().unwrap_or_default().to_string_lossy())
-        .collect::<Vec<_>>()
-        .join(separator)
-}
+use crate::terminal::{amount, as_text, print, say, url_of};
 
 pub fn convert(options: &Convert) -> Result<(), Failure> {
-    let output = Output::prepare(&options.output)?;
-    let mut batches = Vec::new();
-    for path in &options.inputs {
-        batches.extend(read(path)?);
-    }
-    match_units(&mut batches);
+    let (output, mut title) = (Output::prepare(&options.output)?, title(&options.inputs));
+    let (mut batches, filters) = (read(&options.inputs, false)?, &options.filters);
     let wanted = options.r#type.as_ref().map(|wanted| find_type(wanted, &types(&batches))).transpose()?;
-    let merged = match (&wanted, &batches[..]) {
-        (Some(wanted), _) => Selection::all(wanted).extract(&batches),
+    let selection = filters.of_files(wanted.as_deref().unwrap_or(EVERY_TYPE), &batches, &title)?;
+    let mut merged = match (&wanted, &batches[..]) {
+        (Some(_), _) => selection.export(&batches),
+        (None, _) if !filters.is_empty() => selection.extract(&batches),
         (None, [only]) => only.clone(),
         (None, _) => {
             let mut merger = Merger::default();
@@ -54,22 +33,32 @@ pub fn convert(options: &Convert) -> Result<(), Failure> {
             merger.finish()
         }
     };
-    Ok(output.write(&merged, &title(&options.inputs, ", "))?)
+    if !filters.is_empty() {
+        if merged.sample_count() == 0 {
+            return Err(filters.why_none(&batches, &title).into());
+        }
+        let kept = std::slice::from_ref(&merged);
+        let all = Selection::all(&wanted.unwrap_or_else(|| default_type(kept)));
+        let shown = |batches: &[Profiles]| amount(all.amount(batches).value as f64, &all.value_type);
+        say(&as_text(&format!(
+            "The filters keep {} of {} of {}.",
+            shown(kept),
+            shown(&batches),
+            all.value_type
+        )));
+        selection.filters().iter().for_each(|filter| title += &format!("  ·  {filter}"));
+    }
+    if options.frames == Some(Frames::Language) {
+        keep_language_frames(&mut merged);
+    }
+    Ok(output.showing(options.frames.unwrap_or_default()).write(&merged, &title)?)
 }
 
 pub async fn view(options: &View) -> Result<(), Failure> {
-    let mut batches = Vec::new();
-    for path in &options.files {
-        let mut own = read(path)?;
-        if options.files.len() > 1 {
-            let owners = own.iter_mut().flat_map(|batch| &mut batch.resources);
-            owners.for_each(|owner| owner.resource.attributes.set(keys::FILE, &*path.to_string_lossy()));
-        }
-        batches.extend(own);
-    }
-    match_units(&mut batches);
+    let batches = read(&options.files, options.files.len() > 1 || options.files[0].is_dir())?;
+    let sources = sources::find(&options.source, &batches)?;
     let (server, mut signals) = (
-        profcol_viewer::server_over(batches, &title(&options.files, ", "), &options.endpoint),
+        profcol_viewer::server_over(batches, &title(&options.files), sources, &options.endpoint),
         StopSignals::catch()?,
     );
     server.start().await?;

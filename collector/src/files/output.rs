@@ -6,29 +6,34 @@ use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use profcol_analysis::{Frames, Selection, default_type};
 use profcol_model::Profiles;
-use profcol_viewer::Comparison;
+use profcol_viewer::Question;
 use tempfile::NamedTempFile;
 
 use crate::terminal::{as_text, say};
 
-/// Takes a title too.
-type Encode = fn(&Profiles, &str) -> Vec<u8>;
+/// A page also has a title, and the frames that it opens with.
+type Encode = fn(&Profiles, &str, Frames) -> Vec<u8>;
 
-const FORMATS: [(&str, Encode); 5] = [
+const FORMATS: [(&str, Encode); 7] = [
     (".html", page),
-    (".pb.gz", |profiles, _| profcol_proto::pprof::encode(profiles)),
-    (".folded", folded),
-    (".otlp", |profiles, _| profcol_proto::otlp::encode(profiles)),
-    (".json", |profiles, _| profcol_proto::otlp::encode_json(profiles)),
+    (".pb.gz", |profiles, _, _| profcol_proto::pprof::encode(profiles)),
+    (".folded", |profiles, _, _| folded(profiles)),
+    (".otlp", |profiles, _, _| profcol_proto::otlp::encode(profiles)),
+    (".pprof", |profiles, _, _| profcol_proto::pprof::encode(profiles)),
+    (".speedscope.json", |profiles, _, _| profcol_proto::foreign::speedscope::encode(profiles)),
+    (".json", |profiles, _, _| profcol_proto::otlp::encode_json(profiles)),
 ];
 
-fn page(profiles: &Profiles, title: &str) -> Vec<u8> {
-    let comparison = Comparison { subject: std::slice::from_ref(profiles), base: None, normalizes: false };
-    profcol_viewer::standalone_page(title, comparison, None).into()
+fn page(profiles: &Profiles, title: &str, frames: Frames) -> Vec<u8> {
+    let batches = std::slice::from_ref(profiles);
+    let mut question = Question::about(Selection::all(&default_type(batches)));
+    question.frames = frames;
+    profcol_viewer::standalone_page(title, [batches, &[]], &question).into()
 }
 
-fn folded(profiles: &Profiles, _: &str) -> Vec<u8> {
+fn folded(profiles: &Profiles) -> Vec<u8> {
     let mut types: BTreeSet<_> =
         profiles.iter().map(|(_, scope, profile)| profiles.dictionary.measure_of(scope, profile)).collect();
     if let Some(written @ (kind, unit)) = profcol_proto::folded::written_type(profiles)
@@ -47,6 +52,7 @@ fn folded(profiles: &Profiles, _: &str) -> Vec<u8> {
 pub struct Output {
     path: PathBuf,
     encode: Encode,
+    frames: Frames,
 }
 
 impl Output {
@@ -60,7 +66,7 @@ impl Output {
                 path.display()
             ));
         };
-        let output = Self { path: path.to_owned(), encode };
+        let output = Self { path: path.to_owned(), encode, frames: Frames::default() };
         let trial = if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { output.draft() };
         trial.map_err(|error| output.failure(&error))?;
         Ok(output)
@@ -73,8 +79,12 @@ impl Output {
         Self::prepare(path)
     }
 
+    pub fn showing(self, frames: Frames) -> Self {
+        Self { frames, ..self }
+    }
+
     pub fn write(&self, profiles: &Profiles, title: &str) -> Result<(), String> {
-        self.write_bytes(&(self.encode)(profiles, title))
+        self.write_bytes(&(self.encode)(profiles, title, self.frames))
     }
 
     pub fn write_bytes(&self, bytes: &[u8]) -> Result<(), String> {

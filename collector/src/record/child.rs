@@ -68,6 +68,10 @@ impl Child {
         Ok(Self { pid, status })
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.status.borrow().is_some()
+    }
+
     async fn wait(&mut self) -> u8 {
         self.status.wait_for(Option::is_some).await.ok().and_then(|status| *status).unwrap_or(1)
     }

@@ -3,21 +3,26 @@
 mod child;
 mod recorder;
 mod sink;
+mod spans;
+mod subject;
 mod summary;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
+use profcol_analysis::{Selection, WAITS};
 use profcol_pipeline::Registry;
-use profcol_process::Task;
 use profcol_profiling_receiver::{
-    CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, Follow, ProfilingFactory, SAMPLES_LOST, SAMPLES_TAKEN,
-    WAITS_LOST,
+    CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, ProfilingFactory, SAMPLES_LOST, SAMPLES_TAKEN, WAITS_LOST,
 };
 
 use self::child::{Child, Limits};
 pub use self::recorder::Recorder;
+pub use self::spans::DELAY as SPAN_DELAY;
+use self::subject::Subject;
+pub use self::subject::running_process;
+use self::summary::Kind;
 use crate::Failure;
 use crate::cli::Record;
 use crate::files::Output;
@@ -26,31 +31,28 @@ use crate::terminal::{as_text, say};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 
-/// The process that has the id, or a thread of that id.
-pub fn running_process(id: u32) -> Result<u32, String> {
-    Task(id)
-        .process()
-        .filter(|process| Task(*process).is_running())
-        .ok_or(format!("there is no process {id} in this PID namespace"))
-}
-
 pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failure> {
     let program = options.command.first().and_then(|program| program.to_str());
     if let Some(share) = program.filter(|text| options.off_cpu.is_some() && text.parse::<f64>().is_ok()) {
         return Err(format!("{share} is taken for a command; write --off-cpu={share}").into());
     }
-    let output = Output::prepare(&options.output)?;
-    let follow = match options.pid {
-        Some(pid) => Follow::Process(running_process(pid)?),
-        None if options.command.is_empty() => Follow::Everything,
-        None => Follow::Descendants,
+    let (output, subject) =
+        (Output::prepare(&options.output)?.showing(options.frames), Subject::new(&options)?);
+    let kinds: &[_] = match (options.off_cpu, options.cpu) {
+        (None, _) => &[Kind::Running],
+        (Some(_), false) => &[Kind::Waiting],
+        (Some(_), true) => &[Kind::Running, Kind::Waiting],
     };
     let (limits, mut signals) = (Limits::current(), StopSignals::catch()?);
-    let factory =
-        ProfilingFactory { follow, cross_check: options.cross_check, ..ProfilingFactory::default() };
+    let factory = ProfilingFactory {
+        follow: subject.follow(),
+        cross_check: options.cross_check,
+        ..ProfilingFactory::default()
+    };
     let mut config = Recorder::config(options.frequency);
     config["receivers"]["profiling"]["off_cpu_threshold"] = options.off_cpu.unwrap_or(0.0).into();
-    let recorder = Recorder::start(registry, factory, config).await?;
+    config["receivers"]["profiling"]["targets"] = subject.targets();
+    let mut recorder = Recorder::start(registry, factory, config).await?;
     let (sink, telemetry) = (recorder.sink.clone(), recorder.shared.telemetry.clone());
 
     let mut child =
@@ -64,7 +66,7 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
         };
     let (started, duration) =
         (Instant::now(), options.duration.or(child.is_none().then_some(DEFAULT_DURATION)));
-    let progress = announce(&options, follow, duration);
+    let progress = announce(&subject.name(), kinds, options.frequency, duration);
     let mut ticks = tokio::time::interval(Duration::from_millis(100));
     let is_interrupted = loop {
         tokio::select! {
@@ -73,8 +75,11 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
             () = child::ended(&mut child) => break false,
             _ = ticks.tick() => {}
         }
-        if matches!(follow, Follow::Process(pid) if !Task(pid).is_running()) || sink.is_full() {
+        if subject.has_ended() || sink.is_full() {
             break false;
+        }
+        if !options.no_spans {
+            recorder.listen_for_spans().await;
         }
         let samples = telemetry.total(SAMPLES_TAKEN);
         progress.set_message(format!("{:.0} s, {samples} samples", started.elapsed().as_secs_f64()));
@@ -83,24 +88,29 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
     progress.set_message("naming functions");
     let is_full = sink.is_full();
     let mut profiles = recorder.finish().await;
-    if options.off_cpu.is_some() {
+    if !kinds.contains(&Kind::Running) {
         // The ticks were taken only so that a process's runtimes are known by the time it waits.
-        let scopes = profiles.resources.iter_mut().flat_map(|owner| &mut owner.scopes);
-        scopes.for_each(|scope| {
-            scope.profiles.retain(|it| profcol_profiling_receiver::is_off_cpu(it, &profiles.dictionary))
-        });
-        let mut waits = profcol_model::Merger::default();
-        waits.add(&profiles);
-        profiles = waits.finish();
+        profiles = Selection::all(WAITS).extract(&[profiles]);
     }
+    progress.set_message("waiting for spans");
+    let is_running = !subject.has_ended() && !child.as_ref().is_some_and(Child::has_ended);
+    recorder.name_spans(&mut profiles, is_running && !is_interrupted, &mut signals).await;
     progress.finish_and_clear();
 
     if is_full {
         say(&format!("The recording ended early, at {} MiB of samples.", sink::MAX_BYTES >> 20));
     }
-    let written = output.write(&profiles, &subject(&options, follow));
-    let lost = telemetry.total(if options.off_cpu.is_some() { WAITS_LOST } else { SAMPLES_LOST });
-    say(&summary::describe(&profiles, elapsed, lost, options.off_cpu.is_some()));
+    let written = output.write(&profiles, &subject.name());
+    for kind in kinds {
+        let lost = telemetry.total(if *kind == Kind::Waiting { WAITS_LOST } else { SAMPLES_LOST });
+        say(&summary::describe(&profiles, elapsed, lost, *kind, options.frames));
+    }
+    let has_samples = profiles.sample_count() > 0;
+    let advice = subject.advice(has_samples).or_else(|| (!has_samples).then(|| kinds[0].advice().to_owned()));
+    let lost = Some(sink.lost_spans())
+        .filter(|count| *count > 0)
+        .map(|count| format!("The first {count} spans did not fit, and have no names."));
+    [advice, recorder.advice(), lost].iter().flatten().for_each(|sentence| say(sentence));
     if options.cross_check {
         let [agreed, differed] =
             [CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED].map(|name| telemetry.total(name));
@@ -113,29 +123,18 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
         Some(child) => child.finish(is_interrupted, &mut signals).await,
         None => ExitCode::SUCCESS,
     };
+    recorder.close().await;
     Ok(written.map(|()| status)?)
 }
 
-fn subject(options: &Record, follow: Follow) -> String {
-    match follow {
-        Follow::Everything => "every process".to_owned(),
-        Follow::Process(pid) => format!("process {pid}"),
-        Follow::Descendants => as_text(&options.command[0].to_string_lossy()),
-    }
-}
-
-fn announce(options: &Record, follow: Follow, duration: Option<Duration>) -> ProgressBar {
-    let subject = subject(options, follow);
+fn announce(subject: &str, kinds: &[Kind], frequency: u32, duration: Option<Duration>) -> ProgressBar {
     let limit = duration.map(|duration| format!(" for {}", profcol_config::format_duration(duration)));
-    say(&format!(
-        "Recording {}{}. Ctrl-C stops early.",
-        if options.off_cpu.is_some() {
-            format!("the waits of {subject}")
-        } else {
-            format!("{subject} at {} Hz", options.frequency)
-        },
-        limit.unwrap_or_default()
-    ));
+    let what = match kinds {
+        [Kind::Waiting] => format!("the waits of {subject}"),
+        [Kind::Running] => format!("{subject} at {frequency} Hz"),
+        _ => format!("{subject} at {frequency} Hz, with waits"),
+    };
+    say(&format!("Recording {what}{}. Ctrl-C stops early.", limit.unwrap_or_default()));
     let progress = ProgressBar::new_spinner();
     if !progress.is_hidden() {
         progress.enable_steady_tick(Duration::from_millis(200));

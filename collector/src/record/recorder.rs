@@ -1,19 +1,26 @@
 //! The usual pipeline, ending in memory instead of a backend.
 
+use std::time::{Duration, Instant};
+
 use profcol_config::Config;
 use profcol_model::Profiles;
 use profcol_pipeline::{Graph, Plan, Registry, Shared};
-use profcol_profiling_receiver::ProfilingFactory;
+use profcol_profiling_receiver::{ProfilingFactory, SAMPLES_IN_SPANS};
 use serde_json::{Value, json};
 
 use super::sink::Sink;
+use super::spans::{DELAY, Listener};
 use crate::Failure;
+use crate::signals::StopSignals;
 
 const RING_BYTES: u64 = 64 << 20;
 
 pub struct Recorder {
     graph: Graph,
-    pub(super) sink: Sink,
+    registry: Registry,
+    listener: Listener,
+    started: Instant,
+    pub sink: Sink,
     pub(super) shared: Shared,
 }
 
@@ -41,16 +48,52 @@ impl Recorder {
         let source = format!("yaml:{}", config.to_string().replace('$', "$$"));
         let mut graph = Graph::build(&Plan::new(Config::load(&[source], &[])?, &registry)?, &shared)?;
         graph.start().await?;
-        Ok(Self { graph, sink, shared })
+        Ok(Self { graph, registry, listener: Listener::default(), started: Instant::now(), sink, shared })
     }
 
-    /// What has arrived since the last call.
-    pub fn take(&self) -> Profiles {
-        self.sink.finish()
+    /// It is called often, and does nothing until a sample has a span.
+    pub async fn listen_for_spans(&mut self) {
+        if self.shared.telemetry.total(SAMPLES_IN_SPANS) > 0 {
+            self.listener.start(&self.registry).await;
+        }
     }
 
-    pub async fn finish(mut self) -> Profiles {
+    /// Why spans have no names, and the cure.
+    pub fn advice(&self) -> Option<String> {
+        self.listener.advice().filter(|_| !self.sink.has_spans())
+    }
+
+    /// Stops sampling, and gives what has not been taken.
+    pub async fn finish(&mut self) -> Profiles {
         self.graph.stop(None).await;
-        self.sink.finish()
+        self.sink.take()
+    }
+
+    /// Waits for the spans that are still to be sent, unless there is no sign of any, and names the samples.
+    pub async fn name_spans(
+        &mut self,
+        profiles: &mut Profiles,
+        may_send_more: bool,
+        signals: &mut StopSignals,
+    ) {
+        let (stopped, correlator) = (Instant::now(), self.sink.correlator());
+        let deadline = || if self.sink.has_spans() { stopped } else { self.started } + DELAY;
+        while may_send_more
+            && self.listener.is_listening()
+            && Instant::now() < deadline()
+            && !correlator.knows_all_of(profiles)
+        {
+            if tokio::time::timeout(Duration::from_millis(250), signals.next()).await.is_ok() {
+                break;
+            }
+        }
+        if self.sink.has_spans() {
+            correlator.annotate(profiles);
+        }
+    }
+
+    /// A command that is ended sends its last spans, and would wait for a receiver that has gone.
+    pub async fn close(mut self) {
+        self.listener.stop().await;
     }
 }

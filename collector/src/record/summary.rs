@@ -4,19 +4,37 @@ use std::cmp::Reverse;
 use std::fmt::Write;
 use std::time::Duration;
 
-use profcol_analysis::{Selection, Side, TICKS, Tally, WAITS, runtime_problems};
-use profcol_model::Profiles;
+use profcol_analysis::{Breakdown, Frames, Selection, TICKS, Tally, WAITS, runtime_problems};
+use profcol_model::{Profiles, keys};
 
-use crate::terminal::{as_text, fitted};
+use crate::terminal::{as_text, fitted, function_at};
 
 const FUNCTIONS_SHOWN: usize = 12;
+const SPANS_SHOWN: usize = 8;
 const NAME_WIDTH: usize = 100;
 
-pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64, of_waits: bool) -> String {
-    let (tally, value_type) =
-        if of_waits { (Tally::without_kernel(), WAITS) } else { (Tally::default(), TICKS) };
-    let (batches, selection) = (std::slice::from_ref(profiles), &Selection::all(value_type));
-    let tally = tally.with(Side::Subject, batches, selection);
+/// What has been sampled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Running,
+    Waiting,
+}
+
+impl Kind {
+    /// For a recording without samples.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Running => "Only time on a CPU is sampled: record for longer, or at a higher --frequency.",
+            Self::Waiting => "Only the waits that begin during the recording are seen.",
+        }
+    }
+}
+
+pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64, kind: Kind, frames: Frames) -> String {
+    let of_waits = kind == Kind::Waiting;
+    let (batches, selection) =
+        (std::slice::from_ref(profiles), &Selection::all(if of_waits { WAITS } else { TICKS }));
+    let tally = Tally::of(batches, selection, frames);
     let samples = tally.amounts[0].value;
     let amount =
         |value: i64| if of_waits { format!("{:.2} s", value as f64 / 1e9) } else { value.to_string() };
@@ -33,33 +51,33 @@ pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64, of_waits: boo
             if of_waits { "share, as in --off-cpu=0.1" } else { "--frequency" }
         );
     }
-    if samples == 0 && of_waits {
-        return text + ". Only the waits that begin during the recording are seen.";
-    }
     if samples == 0 {
-        return text + ". Only time on a CPU is sampled: record for longer, or at a higher --frequency.";
+        return text + ".";
     }
 
     let percent = |count: i64| 100.0 * count as f64 / samples as f64;
     let (mut cut, mut functions): (Vec<_>, Vec<_>) =
         tally.functions().into_iter().partition(|it| it.reason().is_some());
-    let complete = samples - cut.iter().map(|it| it.total[0]).sum::<i64>();
+    let complete = samples - cut.iter().map(|it| it.total.values[0]).sum::<i64>();
     // Rounded down, so that 100 means all.
     let _ = write!(text, ", {:.1}% with a complete stack", (percent(complete) * 10.0).floor() / 10.0);
     text.extend(tally.naming().percent().map(|named| format!(", and {named:.1}% of the frames named")));
-    cut.sort_by_key(|it| (Reverse(it.total), it.name));
-    cut.iter().for_each(|it| _ = write!(text, "\n{:>7} {}", amount(it.total[0]), as_text(it.name)));
+    cut.sort_by_key(|it| (Reverse(it.total.values), it.name));
+    cut.iter().for_each(|it| _ = write!(text, "\n{:>7} {}", amount(it.total.values[0]), as_text(it.name)));
     text.extend(runtime_problems(batches, selection).iter().map(|problem| format!("\n{}", as_text(problem))));
     text += "\n\n   self   total  function";
-    functions.sort_by_key(|it| (Reverse(it.own), it.name));
-    for it in functions.iter().filter(|it| it.own[0] > 0).take(FUNCTIONS_SHOWN) {
-        let _ = write!(
-            text,
-            "\n{:>6.1}% {:>6.1}%  {}",
-            percent(it.own[0]),
-            percent(it.total[0]),
-            fitted(it.name, NAME_WIDTH)
-        );
+    functions.sort_by_key(|it| (Reverse(it.own.values), it.name));
+    for it in functions.iter().filter(|it| it.own.values[0] > 0).take(FUNCTIONS_SHOWN) {
+        let [own, total] = [it.own, it.total].map(|sum| percent(sum.values[0]));
+        let _ = write!(text, "\n{own:>6.1}% {total:>6.1}%  {}", function_at(it, NAME_WIDTH));
+    }
+    let spans = Breakdown::new(batches, selection, keys::SPAN_NAME)
+        .0
+        .into_iter()
+        .filter(|(name, _)| !name.is_empty());
+    for (rank, (name, value)) in spans.take(SPANS_SHOWN).enumerate() {
+        text += if rank == 0 { "\n\n          total  span" } else { "" };
+        let _ = write!(text, "\n{:>14.1}%  {}", percent(value), fitted(&name, NAME_WIDTH));
     }
     text + "\n"
 }

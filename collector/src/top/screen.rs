@@ -1,154 +1,212 @@
 //! The table on a terminal, and the keys that move through it.
 
 use std::cmp::Reverse;
-use std::io::{self, Write};
+use std::io;
 
-use crossterm::event::{Event, KeyCode, KeyModifiers};
-use crossterm::style::{Attribute, Print, SetAttribute};
-use crossterm::{cursor, execute, queue, terminal};
+use profcol_analysis::Frames;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::Line;
+use ratatui::widgets::{List, ListState, Paragraph};
+use ratatui::{DefaultTerminal, Frame};
 use tokio::sync::mpsc;
 
-use super::table::{HEADER, Row, Table};
-use crate::terminal::padded;
+use super::table::{Data, Table};
+use crate::terminal::as_text;
 
-const CALLERS_SHOWN: usize = 6;
-/// The summary, two headers and the help.
-const OTHER_LINES: usize = 4;
-const HELP: &str = "↑↓ select   Enter one process or all   s self or total   Space pause   q quit";
+const DETAILS_HEIGHT: u16 = 7;
+const MAX_NOTES: usize = 3;
+const MAX_SPAN_LINES: usize = 5;
+const HELP: &str = "↑↓ select  Enter open  ← back  s self or total  a all frames  Space pause  q quit";
 
 /// Reading blocks, so it has a thread of its own.
 pub fn events() -> mpsc::Receiver<Event> {
     let (sender, receiver) = mpsc::channel(16);
-    std::thread::spawn(move || {
-        while crossterm::event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {}
-    });
+    std::thread::spawn(move || while event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {});
     receiver
 }
 
 /// Gives the terminal back when it is dropped.
-#[derive(Default)]
 pub struct Screen {
+    terminal: DefaultTerminal,
+    view: View,
+}
+
+struct View {
+    data: Data,
     table: Table,
-    /// The selection stays with its function while rows change places. Without one it is the first row.
-    selected: Option<(i64, String)>,
-    only_pid: Option<i64>,
+    spans: Vec<String>,
+    /// The service and then the process that have been opened.
+    path: Vec<String>,
+    frames: Frames,
+    /// Of the first row that is shown.
+    offset: usize,
+    /// The group and the function, which stay while rows change places. Without one it is the first row.
+    selected: Option<(String, [String; 2])>,
     sorts_by_total: bool,
     is_paused: bool,
 }
 
-impl Screen {
-    pub fn open() -> io::Result<Self> {
-        let screen = Self::default();
-        terminal::enable_raw_mode()?;
-        execute!(io::stdout(), terminal::EnterAlternateScreen, terminal::DisableLineWrap, cursor::Hide)?;
-        screen.draw()?;
-        Ok(screen)
-    }
-
-    pub fn show(&mut self, table: Table) {
-        if !self.is_paused {
-            self.table = table;
-        }
-    }
-
-    /// With the position of the selected one.
-    fn rows(&self) -> (Vec<&Row>, usize) {
-        let mut rows: Vec<_> =
-            self.table.rows.iter().filter(|row| self.only_pid.is_none_or(|pid| pid == row.pid)).collect();
+impl View {
+    fn rebuild(&mut self) {
+        self.table = Table::new(&self.data, &self.path, self.frames);
+        self.spans = self.table.spans();
         if self.sorts_by_total {
-            rows.sort_by_key(|row| Reverse(row.total));
+            self.table.rows.sort_by_key(|row| Reverse(row.total));
         }
-        let position = rows.iter().position(|row| {
-            self.selected.as_ref().is_some_and(|(pid, name)| (*pid, name) == (row.pid, &row.name))
-        });
-        (rows, position.unwrap_or(0))
+    }
+
+    fn position(&self) -> usize {
+        let Table { rows, groups, .. } = &self.table;
+        let find = |(group, identity): &(_, _)| {
+            rows.iter().position(|row| row.identity == *identity && groups[row.group].value == *group)
+        };
+        self.selected.as_ref().and_then(find).unwrap_or(0)
     }
 
     fn select(&mut self, step: isize) {
-        let (rows, position) = self.rows();
-        let row = rows.get(position.saturating_add_signed(step)).or(rows.last());
-        self.selected = row.map(|row| (row.pid, row.name.clone()));
+        let Table { rows, groups, .. } = &self.table;
+        let row = rows.get(self.position().saturating_add_signed(step)).or(rows.last());
+        self.selected = row.map(|row| (groups[row.group].value.clone(), row.identity.clone()));
+    }
+
+    /// For the keys that change what the rows are.
+    fn rearrange(&mut self, key: KeyCode) {
+        match key {
+            KeyCode::Char('s') => self.sorts_by_total ^= true,
+            KeyCode::Char('a') => {
+                self.frames = if self.frames == Frames::All { Frames::Language } else { Frames::All }
+            }
+            KeyCode::Enter if self.path.len() == 2 => self.path.clear(),
+            KeyCode::Enter | KeyCode::Right if self.path.len() < 2 => {
+                self.select(0);
+                self.path.extend(self.selected.take().map(|(group, _)| group));
+            }
+            KeyCode::Left | KeyCode::Backspace | KeyCode::Esc => _ = self.path.pop(),
+            _ => return,
+        }
+        self.selected = None;
+        self.rebuild();
+    }
+
+    fn status(&self) -> String {
+        let summary =
+            if self.table.rows.is_empty() { "No samples yet".to_owned() } else { self.table.summary() };
+        let opened = ["service", "process"]
+            .iter()
+            .zip(&self.path)
+            .map(|(kind, name)| format!("{kind} {}", as_text(name)));
+        let modes = [
+            (self.is_paused, "paused"),
+            (self.sorts_by_total, "by total"),
+            (self.frames == Frames::All, "all frames"),
+        ];
+        let modes = modes.into_iter().filter(|(is_on, _)| *is_on).map(|(_, name)| name.to_owned());
+        opened.chain(modes).chain([summary]).collect::<Vec<_>>().join("; ")
+    }
+
+    fn draw(&mut self, frame: &mut Frame<'_>) {
+        let (table, position) = (&self.table, self.position());
+        let notes = table.notes.iter().take(MAX_NOTES).cloned().map(Line::from);
+        let head: Vec<_> = std::iter::once(self.status().into())
+            .chain(notes)
+            .chain([Line::from(table.header()).bold()])
+            .collect();
+        let [top, middle, spans, details, help] = frame.area().layout(&Layout::vertical([
+            Constraint::Length(head.len() as u16),
+            Constraint::Min(3),
+            Constraint::Length(self.spans.len().min(MAX_SPAN_LINES) as u16),
+            Constraint::Length(DETAILS_HEIGHT),
+            Constraint::Length(1),
+        ]));
+        frame.render_widget(Paragraph::new(head), top);
+
+        let height = usize::from(middle.height).max(1);
+        self.offset = self.offset.clamp((position + 1).saturating_sub(height), position);
+        let lines =
+            table.rows.iter().skip(self.offset).take(height).map(|row| table.line(row, middle.width.into()));
+        let mut state = ListState::default().with_selected(Some(position - self.offset));
+        frame.render_stateful_widget(
+            List::new(lines).highlight_style(Style::new().reversed()),
+            middle,
+            &mut state,
+        );
+        titled(frame, spans, self.spans.clone());
+        if let Some(row) = table.rows.get(position) {
+            let areas: [Rect; 3] =
+                details.layout(&Layout::horizontal([3, 3, 2].map(Constraint::Fill)).spacing(1));
+            let titles = [
+                format!("Callers of {}", as_text(&row.identity[0])),
+                "Callees".to_owned(),
+                "Lines".to_owned(),
+            ];
+            for ((area, title), lines) in areas.into_iter().zip(titles).zip(table.details(row)) {
+                titled(frame, area, std::iter::once(title).chain(lines).collect());
+            }
+        }
+        frame.render_widget(HELP.dim(), help);
+    }
+}
+
+fn titled(frame: &mut Frame<'_>, area: Rect, lines: Vec<String>) {
+    let styled = lines
+        .into_iter()
+        .enumerate()
+        .map(|(at, text)| if at == 0 { Line::from(text).bold() } else { text.into() });
+    frame.render_widget(Paragraph::new(styled.collect::<Vec<_>>()), area);
+}
+
+impl Screen {
+    pub fn open(data: Data, frames: Frames) -> io::Result<Self> {
+        let table = Table::new(&data, &[], frames);
+        let (spans, path) = (table.spans(), Vec::new());
+        let view = View {
+            data,
+            table,
+            spans,
+            path,
+            frames,
+            offset: 0,
+            selected: None,
+            sorts_by_total: false,
+            is_paused: false,
+        };
+        Ok(Self { terminal: ratatui::try_init()?, view })
+    }
+
+    pub fn show(&mut self, data: Data) {
+        if !self.view.is_paused {
+            self.view.data = data;
+            self.view.rebuild();
+        }
     }
 
     /// Tells whether to go on.
     pub fn handle(&mut self, event: &Event) -> bool {
-        let Event::Key(key) = event else { return true };
+        let (Event::Key(key), view) = (event, &mut self.view) else { return true };
         match key.code {
-            KeyCode::Char('q') | KeyCode::Esc => return false,
+            KeyCode::Char('q') => return false,
+            KeyCode::Esc if view.path.is_empty() => return false,
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
-            KeyCode::Up | KeyCode::Char('k') => self.select(-1),
-            KeyCode::Down | KeyCode::Char('j') => self.select(1),
-            KeyCode::PageUp => self.select(-10),
-            KeyCode::PageDown => self.select(10),
-            KeyCode::Home => self.selected = None,
-            KeyCode::Char('s') => (self.sorts_by_total, self.selected) = (!self.sorts_by_total, None),
-            KeyCode::Char(' ') => self.is_paused ^= true,
-            KeyCode::Enter => {
-                self.select(0);
-                self.only_pid =
-                    self.selected.as_ref().map(|(pid, _)| *pid).filter(|_| self.only_pid.is_none());
-            }
-            _ => {}
+            KeyCode::Up | KeyCode::Char('k') => view.select(-1),
+            KeyCode::Down | KeyCode::Char('j') => view.select(1),
+            KeyCode::PageUp => view.select(-10),
+            KeyCode::PageDown => view.select(10),
+            KeyCode::Home => view.selected = None,
+            KeyCode::Char(' ') => view.is_paused ^= true,
+            other => view.rearrange(other),
         }
         true
     }
 
-    fn lines(&self, width: usize, height: usize) -> Vec<(Attribute, String)> {
-        let ((rows, position), room) =
-            (self.rows(), height.saturating_sub(OTHER_LINES + CALLERS_SHOWN).max(1));
-        let mut status = if self.table.rows.is_empty() {
-            "Waiting for a process to use the CPU".to_owned()
-        } else {
-            self.table.summary()
-        };
-        status.extend(self.only_pid.map(|pid| format!("; process {pid} alone")));
-        status.extend(
-            self.sorts_by_total
-                .then_some("; by total")
-                .into_iter()
-                .chain(self.is_paused.then_some("; paused")),
-        );
-        let mut lines = vec![(Attribute::Reset, status)];
-        lines.extend(self.table.problems.iter().take(room / 4).map(|it| (Attribute::Reset, it.clone())));
-        lines.push((Attribute::Bold, HEADER.to_owned()));
-        let (end, room) = (2 + room, 2 + room - lines.len());
-        for (at, row) in rows.iter().enumerate().skip((position + 1).saturating_sub(room)).take(room) {
-            lines.push((
-                if at == position { Attribute::Reverse } else { Attribute::Reset },
-                self.table.line(row, width),
-            ));
-        }
-        lines.resize(end, (Attribute::Reset, String::new()));
-        if let Some(row) = rows.get(position) {
-            lines.push((Attribute::Bold, format!("Callers of {}", row.name)));
-            lines.extend(self.table.callers(row).into_iter().map(|line| (Attribute::Reset, line)));
-        }
-        lines.resize(height.saturating_sub(1), (Attribute::Reset, String::new()));
-        lines.push((Attribute::Dim, HELP.to_owned()));
-        lines
-    }
-
-    pub fn draw(&self) -> io::Result<()> {
-        let (width, height) =
-            terminal::size().ok().filter(|(width, height)| *width > 0 && *height > 0).unwrap_or((80, 24));
-        let mut out = Vec::new();
-        for (at, (style, line)) in (0..).zip(self.lines(width.into(), height.into())) {
-            queue!(
-                out,
-                cursor::MoveTo(0, at),
-                SetAttribute(style),
-                Print(padded(&line, width.into())),
-                SetAttribute(Attribute::Reset)
-            )?;
-        }
-        io::stdout().write_all(&out).and_then(|()| io::stdout().flush())
+    pub fn draw(&mut self) -> io::Result<()> {
+        self.terminal.draw(|frame| self.view.draw(frame)).map(drop)
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let _ =
-            execute!(io::stdout(), cursor::Show, terminal::EnableLineWrap, terminal::LeaveAlternateScreen);
-        let _ = terminal::disable_raw_mode();
+        let _ = ratatui::try_restore();
     }
 }

@@ -65,6 +65,12 @@ impl Task {
         self.stat()?.get(1)?.parse().ok()
     }
 
+    pub fn children(self) -> Vec<u32> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        all.filter(|pid| Task(*pid).parent() == Some(self.0)).collect()
+    }
+
     /// The sizes of its program's code and data.
     pub fn program_sizes(self) -> Option<[u64; 2]> {
         const CODE: usize = 23;

@@ -1,11 +1,12 @@
 // The flame graph: one element for each frame that is wide enough to see.
-import { amount, byId, change, family, make, percent, swatch } from "./show.js";
-import { state, update } from "./state.js";
+import { amount, byId, change, family, make, path, percent, place, swatch } from "./show.js";
+import { focusOn, state, update } from "./state.js";
 
 const ROW_PIXELS = 18;
 const MIN_PIXELS = 2;
+const PIXELS_PER_LETTER = 7;
 const NUMBERS_PER_NODE = 7;
-const FAMILY_NAMES = { native: "native", kernel: "kernel", python: "Python", go: "Go", jit: "JIT", cut: "incomplete" };
+const FAMILY_NAMES = { native: "native", kernel: "kernel", python: "Python", java: "Java", javascript: "JavaScript", go: "Go", jit: "JIT", cut: "incomplete" };
 
 let graph;
 
@@ -20,16 +21,16 @@ function grow(report, numbers) {
   const scale = report.scale ?? 0;
   const root = { callee: { name: "all", kind: "", file: "" }, id: 1, depth: 0, own: 0, total: report.totals[0], base: report.totals[1] * scale, children: [] };
   const nodes = [root];
-  const hashes = report.functions.map(({ name }) => hashOf(1, name));
+  const hashes = report.functions.map(({ name, home }) => hashOf(1, `${name}\n${home}`));
   for (let at = 0; at < numbers.length; at += NUMBERS_PER_NODE) {
     const [above, callee, file, line, own, total, base] = numbers.slice(at, at + NUMBERS_PER_NODE);
     const parent = nodes[above];
-    const id = (Math.imul(parent.id, 16777619) + hashes[callee]) >>> 0;
+    const id = hashOf(hashes[callee], String(parent.id));
     const node = { parent, callee: report.functions[callee], file: report.files[file], line, own, total, base: base * scale, id, depth: parent.depth + 1, children: [] };
     parent.children.push(node);
     nodes.push(node);
   }
-  for (const node of nodes) node.children.sort((a, b) => (a.callee.name < b.callee.name ? -1 : 1));
+  for (const node of nodes) node.children.sort((a, b) => (a.callee.name === b.callee.name ? (a.callee.home < b.callee.home ? -1 : 1) : a.callee.name < b.callee.name ? -1 : 1));
   return nodes;
 }
 
@@ -51,9 +52,9 @@ function describe(node) {
   const parts = [`total ${share(node.total)}`];
   if (scale !== null) parts.push(`baseline ${amount(node.base, valueType)}`, `change ${change(node.total - node.base, valueType)}`);
   else if (!graph.isInverted) parts.push(`self ${share(node.own)}`);
-  if (node.file) parts.push(node.line ? `${node.file}:${node.line}` : node.file);
-  byId("details").replaceChildren(make("b", {}, node.callee.name), make("span", {}, parts.join("  ·  ")));
-  return [node.callee.name, ...parts].join("\n");
+  const source = place(node.file ?? "", node.line);
+  byId("details").replaceChildren(make("div", { className: "heading" }, make("b", {}, node.callee.name), " ", path("span", source)), make("div", {}, parts.join("  ·  ")));
+  return [node.callee.name, source, ...parts].filter(Boolean).join("\n");
 }
 
 // A sample counts once, however many of its frames match.
@@ -68,6 +69,9 @@ function search(text) {
   byId("matched").textContent = text && `${isPruned ? "at least " : ""}${amount(sum, report.valueType)} (${percent(sum, report.totals[0])})`;
 }
 
+// The packages of Java and Go would leave no room for the function.
+const label = (name, pixels) => (name.length * PIXELS_PER_LETTER > pixels ? name.replace(/^(?:[a-z]\w*\.)+(?=[A-Z][\w$]*\.)|^[\w./-]+\/(?=[\w-]+\.)/, "") : name);
+
 function paint() {
   const flame = byId("flame");
   const { zoomed } = graph;
@@ -77,7 +81,7 @@ function paint() {
   const add = (node, left, width, className) => {
     const element = make("div", { node, className: node.callee.isFound ? `${className} found` : className });
     element.style.cssText = `left:${100 * left}%;width:${100 * width}%;top:${node.depth * ROW_PIXELS}px;background:${colourOf(node)}`;
-    if (width * pixels > 24) element.textContent = node.callee.name;
+    if (width * pixels > 24) element.textContent = label(node.callee.name, width * pixels);
     (graph.rows[node.depth] ??= []).push(element);
     elements.append(element);
   };
@@ -124,8 +128,8 @@ export function drawFlame(report) {
   }
   const zoom = Number(state().get("zoom"));
   graph.zoomed = graph.nodes.find((node) => node.id === zoom) ?? graph.nodes[0];
-  byId("unzoom").hidden = !graph.zoomed.parent;
-  search((state().get("search") ?? "").toLowerCase());
+  byId("unzoom").hidden = byId("examine").hidden = !graph.zoomed.parent;
+  search((state().get("search") ?? "").trim().toLowerCase());
   paint();
 }
 
@@ -148,10 +152,13 @@ export function wireFlame() {
   flame.onmouseover = ({ target }) => target.node && (target.title = describe(target.node));
   flame.onclick = ({ target }) => target.node && zoomTo(target.node);
   byId("unzoom").onclick = () => zoomTo();
+  byId("examine").onclick = () => focusOn(graph.zoomed.callee);
+  flame.onfocus = () => graph?.cursor && flame.matches(":focus-visible") && describe(graph.cursor.node);
   flame.onkeydown = (event) => {
     if (!graph?.cursor) return;
     if (event.key === "Enter") zoomTo(graph.cursor.node);
     if (event.key === "Escape") zoomTo();
+    if (event.key === "c" && !event.ctrlKey && !event.metaKey && graph.cursor.node.parent) focusOn(graph.cursor.node.callee);
     if (!event.key.startsWith("Arrow")) return;
     event.preventDefault();
     graph.cursor.classList.remove("cursor");

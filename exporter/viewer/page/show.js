@@ -8,6 +8,20 @@ export function make(tag, properties = {}, ...children) {
   return element;
 }
 
+// New content must not take the keyboard's place away. A button is the same if its name or text is.
+export function replace(container, ...children) {
+  const focused = container.contains(document.activeElement) && document.activeElement;
+  const position = [...container.querySelectorAll("button")].indexOf(focused);
+  container.replaceChildren(...children);
+  if (position < 0) return;
+  const buttons = [...container.querySelectorAll("button")];
+  const nameOf = (button) => button.dataset.name ?? button.textContent;
+  (buttons.find((each) => nameOf(each) === nameOf(focused)) ?? buttons[position] ?? buttons.at(-1))?.focus({ preventScroll: true });
+}
+
+export const place = (file, line) => (line ? `${file}:${line}` : file);
+export const path = (tag, text) => make(tag, { className: "path", title: text }, make("bdi", {}, text));
+
 export function swatch(colour) {
   const element = make("i", { className: "swatch" });
   element.style.background = colour;
@@ -25,17 +39,29 @@ const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 export const unitOf = (type) => type.slice(type.lastIndexOf("/") + 1);
 export const plain = (value) => NUMBER.format(value);
 
-export function amount(value, type) {
+// What a number of this type counts, where `number` gives it no unit.
+export function countedIn(type) {
+  const kind = type.slice(0, type.lastIndexOf("/"));
+  if (Object.hasOwn(SCALES, unitOf(type))) return "";
+  if (!["count", "millionths", ""].includes(unitOf(type))) return unitOf(type);
+  return kind.match(/_(objects|contentions)$/)?.[1] ?? (kind === "goroutine" ? "goroutines" : kind);
+}
+
+export function number(value, type) {
   if (unitOf(type) === "millionths") return String(Math.round(value) / 1e6);
-  if (value === 0 || !Object.hasOwn(SCALES, unitOf(type))) return plain(value);
+  if (value === 0 || countedIn(type) || !SCALES[unitOf(type)]) return plain(value);
   const scales = SCALES[unitOf(type)];
   const [size, name] = scales.find(([each]) => Math.abs(value) >= each) ?? scales.at(-1);
   return `${plain(value / size)} ${name}`;
 }
 
-export const change = (value, type) => (value > 0 ? "+" : "") + amount(value, type);
+export const amount = (value, type) => `${number(value, type)} ${countedIn(type)}`.trimEnd();
+export const change = (value, type, show = amount) => (value > 0 ? "+" : "") + show(value, type);
 export const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
 export const clock = (milliseconds) => new Date(milliseconds).toLocaleTimeString("en-GB");
+
+// A page is read on other days and in other places.
+export const period = ([from, to]) => new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "long" }).formatRange(from, Math.max(from, to));
 
 const TYPE_NAMES = new Map([
   ["cpu/nanoseconds", "CPU time"],
@@ -49,6 +75,8 @@ export const typeName = (type) => TYPE_NAMES.get(type) ?? type;
 export function family({ name, kind }) {
   if (name.startsWith("[incomplete: ")) return "cut";
   if (kind === "cpython") return "python";
+  if (kind === "jvm") return "java";
+  if (kind === "v8js") return "javascript";
   if (kind === "" && name.startsWith("[")) return "plain";
   return ["kernel", "go"].includes(kind) ? kind : ["", "native"].includes(kind) ? "native" : "jit";
 }

@@ -1,13 +1,13 @@
 // Stacked bars by service, on which a range is picked.
-import { amount, byId, clock, make, plain, swatch, unitOf } from "./show.js";
-import { addFilter, state, update } from "./state.js";
+import { amount, byId, clock, make, plain, replace, swatch, unitOf } from "./show.js";
+import { addFilter, pickedSide, prefixOf, state, update } from "./state.js";
 
 const SERIES_COLOURS = ["#4e8fd9", "#f09a3e", "#55b06a", "#d9646b", "#9a7fd1", "#45b5bd", "#cdb53c", "#8d95a3"];
 
 let times;
 let dragStart;
 
-export const isDragging = () => dragStart !== undefined;
+const isDragging = () => dragStart !== undefined;
 
 function mark(from, to, className) {
   const element = make("div", { className: `range ${className}` });
@@ -16,7 +16,8 @@ function mark(from, to, className) {
   return element;
 }
 
-function pickedRange(prefix) {
+function pickedRange() {
+  const prefix = prefixOf(pickedSide());
   const [from, to, seconds] = ["from", "to", "seconds"].map((name) => Number(state().get(prefix + name)));
   if (seconds) return [times.end - 1000 * seconds, times.end];
   return from || to ? [from, to || times.end] : undefined;
@@ -29,7 +30,7 @@ function rate(value, type) {
   return unitOf(type) === "nanoseconds" ? `${amount(perSecond, type)} per second` : `${amount(value, type)} per bar`;
 }
 
-export function drawTimeline({ timeline, valueType, isLevel }, isServed) {
+export function drawTimeline({ timeline, valueType, isLevel, sides }, isServed) {
   byId("times").hidden = byId("range-label").hidden = !timeline?.series.length;
   if (!timeline?.series.length) return;
   const { start, step, series } = timeline;
@@ -44,18 +45,21 @@ export function drawTimeline({ timeline, valueType, isLevel }, isServed) {
     });
     return make("div", { className: "step", title: `${clock(start + at * step)}  ${rate(sum, valueType)}` }, ...parts);
   });
-  const ranges = [["base.", "base"], ["", "subject"]].flatMap(([prefix, name]) => (pickedRange(prefix) ? [mark(...pickedRange(prefix), name)] : []));
+  const ranges = sides.flatMap((side, at) => (side.isPicked && side.times ? [mark(...side.times, at ? "base" : "subject")] : []));
   byId("timeline").replaceChildren(...steps, make("span", { className: "peak" }, rate(peak, valueType)), ...ranges);
-  const hint = isServed ? "drag to pick a range" : "";
+  const hint = !isServed ? "" : pickedSide() === "base" ? "drag to pick the baseline" : "drag to pick a range";
   byId("axis").replaceChildren(...[clock(start), hint, clock(times.end)].map((text) => make("span", {}, text)));
   const entries = series.map(([name], rank) => {
     const onclick = () => addFilter(`service=${name}`);
     return make("button", { onclick, disabled: name === null || !isServed }, swatch(SERIES_COLOURS[rank]), name === null ? "others" : name || "no service");
   });
-  byId("legend").replaceChildren(...entries);
+  replace(byId("legend"), ...entries);
 }
 
-const pick = (from, to) => update({ from: from && String(Math.round(from)), to: to && String(Math.round(to)), seconds: "" });
+export function pickTime(from, to, seconds) {
+  const prefix = prefixOf(pickedSide());
+  update({ [`${prefix}from`]: from && String(Math.round(from)), [`${prefix}to`]: to && String(Math.round(to)), [`${prefix}seconds`]: seconds });
+}
 
 export function wireTimeline() {
   const timeline = byId("timeline");
@@ -70,24 +74,24 @@ export function wireTimeline() {
   };
   timeline.onpointermove = (event) => {
     if (!isDragging()) return;
-    timeline.querySelector(".subject")?.remove();
-    timeline.append(mark(...dragged(event), "subject"));
+    timeline.querySelector(`.${pickedSide()}`)?.remove();
+    timeline.append(mark(...dragged(event), pickedSide()));
   };
   timeline.onpointerup = (event) => {
     if (!isDragging()) return;
     const range = Math.abs(event.clientX - dragStart.clientX) < 3 ? [] : dragged(event);
     dragStart = undefined;
-    pick(...range);
+    pickTime(...range);
   };
   timeline.onpointercancel = () => (dragStart = undefined);
   timeline.onkeydown = ({ key, shiftKey }) => {
     const stride = (times.end - times.start) / 20;
     const move = { ArrowLeft: -stride, ArrowRight: stride }[key];
-    const range = pickedRange("");
-    if (key === "Escape") pick();
+    const range = pickedRange();
+    if (key === "Escape") pickTime();
     if (!move) return;
-    if (!range) pick(...(move < 0 ? [times.end - stride, times.end] : [times.start, times.start + stride]));
-    else if (shiftKey) pick(range[0] + Math.min(move, 0), range[1] + Math.max(move, 0));
-    else pick(range[0] + move, range[1] + move);
+    if (!range) pickTime(...(move < 0 ? [times.end - stride, times.end] : [times.start, times.start + stride]));
+    else if (shiftKey) pickTime(range[0] + Math.min(move, 0), range[1] + Math.max(move, 0));
+    else pickTime(range[0] + move, range[1] + move);
   };
 }

@@ -1,5 +1,7 @@
 //! The `viewer` exporter: keeps recent profiles and the times of spans in memory, and serves a page over them.
 
+mod code;
+mod notice;
 mod page;
 mod question;
 mod report;
@@ -19,8 +21,9 @@ use profcol_pipeline::{
     Signal, StartError, Stop, async_trait, lock,
 };
 use profcol_transport::server::{HttpSettings, Placement, Server, http_server};
-pub use report::Comparison;
+pub use question::{Question, Scaling};
 use routes::Routes;
+pub use routes::Sources;
 use serde::{Deserialize, Serialize};
 use window::{Bounds, SharedWindow, Window};
 
@@ -58,7 +61,7 @@ impl ExporterFactory for ViewerFactory {
         let window: Arc<SharedWindow> = context.shared(context.id().as_str());
         let bounds = Bounds { age: keys.window, bytes: (keys.max_memory_mib as usize) << 20 };
         let endpoint = settings.1.endpoint.as_deref().unwrap_or(DEFAULT_ENDPOINT);
-        let routes = Routes::new(window.clone(), endpoint, None);
+        let routes = Routes::new(window.clone(), endpoint, None, Sources::default());
         let viewer = Viewer {
             server: http_server(
                 settings,
@@ -77,9 +80,9 @@ impl ExporterFactory for ViewerFactory {
 }
 
 /// A server, not yet started, for profiles that stay as they are.
-pub fn server_over(batches: Vec<Profiles>, title: &str, endpoint: &str) -> Server {
+pub fn server_over(batches: Vec<Profiles>, title: &str, sources: Sources, endpoint: &str) -> Server {
     let window = Arc::new(SharedWindow::new(Window::holding(batches)));
-    Server::http(endpoint, Routes::new(window, endpoint, Some(title)))
+    Server::http(endpoint, Routes::new(window, endpoint, Some(title), sources))
 }
 
 struct Viewer {

@@ -3,21 +3,23 @@
 use std::sync::LazyLock;
 
 use base64::Engine;
-use profcol_analysis::{Selection, default_type, types};
+use profcol_analysis::{Frames, types};
 use profcol_model::Profiles;
 use sha2::{Digest, Sha256};
 
 use crate::question::Question;
-use crate::report::{self, Comparison};
+use crate::report;
 
 /// Each type has a report of its own in the file.
 const MAX_STANDALONE_TYPES: usize = 16;
-const MODULES: [&str; 6] = [
+const MODULES: [&str; 8] = [
     include_str!("../page/show.js"),
     include_str!("../page/state.js"),
     include_str!("../page/flame.js"),
     include_str!("../page/timeline.js"),
     include_str!("../page/tables.js"),
+    include_str!("../page/function.js"),
+    include_str!("../page/filters.js"),
     include_str!("../page/main.js"),
 ];
 
@@ -44,22 +46,36 @@ pub fn render(title: &str, is_live: bool, reports: &str) -> String {
         .replacen("/* DATA */", &data, 1)
 }
 
-/// A page that needs no server, with a report for each type. The first is the one that it opens with.
-pub fn standalone_page(title: &str, comparison: Comparison<'_>, first_type: Option<&str>) -> String {
-    let Comparison { subject, base, normalizes } = comparison;
-    let first = first_type.map_or_else(|| default_type(subject), str::to_owned);
-    let base_types = base.map(types);
+/// The one that is asked for, and the one with the other frames if that differs.
+fn reports(batches: [&[Profiles]; 2], question: &Question) -> Vec<String> {
+    let with = |frames| report::to_json(batches, &Question { frames, ..question.clone() }, true);
+    match (with(Frames::Language), question.frames) {
+        ((folded, false), _) => vec![folded],
+        ((folded, true), Frames::Language) => vec![folded, with(Frames::All).0],
+        ((folded, true), Frames::All) => vec![with(Frames::All).0, folded],
+    }
+}
+
+/// A page that needs no server, of a subject's batches and a base's. It has the other types that they share too.
+pub fn standalone_page(title: &str, batches: [&[Profiles]; 2], question: &Question) -> String {
+    let (first, base_types) =
+        (&question.subject.value_type, question.base.as_ref().map(|_| types(batches[1])));
     let is_other =
-        |each: &String| *each != first && base_types.as_ref().is_none_or(|known| known.contains(each));
-    let others = types(subject).into_iter().filter(is_other);
-    let reports = std::iter::once(first.clone()).chain(others).take(MAX_STANDALONE_TYPES).map(|value_type| {
-        let all = Selection::all(&value_type);
-        let question = Question { base: base.map(|_| all.clone()), normalizes, ..Question::about(all) };
-        report::to_json(subject, base.unwrap_or_default(), &question, true)
-    });
-    render(title, false, &format!("[{}]", reports.collect::<Vec<_>>().join(",")))
+        |each: &String| each != first && base_types.as_ref().is_none_or(|known| known.contains(each));
+    let others = types(batches[0]).into_iter().filter(is_other);
+    let all =
+        std::iter::once(first.clone()).chain(others).take(MAX_STANDALONE_TYPES).flat_map(|value_type| {
+            let mut question = question.clone();
+            question
+                .base
+                .iter_mut()
+                .chain([&mut question.subject])
+                .for_each(|it| it.value_type = value_type.clone());
+            reports(batches, &question)
+        });
+    render(title, false, &format!("[{}]", all.collect::<Vec<_>>().join(",")))
 }
 
 pub fn of_selection(title: &str, batches: &[Profiles], question: &Question) -> String {
-    render(title, false, &format!("[{}]", report::to_json(batches, batches, question, true)))
+    render(title, false, &format!("[{}]", reports([batches; 2], question).join(",")))
 }

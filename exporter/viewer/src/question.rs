@@ -3,22 +3,36 @@
 use std::sync::Arc;
 
 use profcol_analysis::{
-    Condition, RAN_AND_WAITED, Selection, TRACE_ID, TimedSpan, default_type, extent, types,
+    Amount, Condition, Frames, RAN_AND_WAITED, Selection, TimedSpan, default_type, extent, types,
 };
 use profcol_model::Profiles;
 
 const MAX_PARAMETERS: usize = 200;
 
+/// How a base is made comparable.
+#[derive(Clone, Copy, Default)]
+pub enum Scaling {
+    #[default]
+    AsItIs,
+    /// By the lengths of the two ranges.
+    ByTime,
+    ToTotal,
+}
+
+#[derive(Clone)]
 pub struct Question {
     pub subject: Selection,
     pub base: Option<Selection>,
-    /// Scales the base to the subject's total, and not by the lengths of their ranges.
-    pub normalizes: bool,
-    pub is_inverted: bool,
-    pub breakdown_key: Option<String>,
-    pub trace: Option<String>,
+    /// Of the subject's file and the base's, if they are two.
+    pub names: [String; 2],
+    pub scaling: Scaling,
+    pub frames: Frames,
+    pub(crate) is_inverted: bool,
+    pub(crate) breakdown_key: Option<String>,
+    /// The name and the home of the function whose calls and lines are wanted.
+    pub(crate) focus: Option<[String; 2]>,
     /// Those that it can be answered with.
-    pub spans: Vec<Arc<[TimedSpan]>>,
+    pub(crate) spans: Vec<Arc<[TimedSpan]>>,
 }
 
 impl Question {
@@ -26,15 +40,21 @@ impl Question {
         Self {
             subject,
             base: None,
-            normalizes: false,
+            names: Default::default(),
+            scaling: Scaling::default(),
+            frames: Frames::default(),
             is_inverted: false,
             breakdown_key: None,
-            trace: None,
+            focus: None,
             spans: Vec::new(),
         }
     }
 
-    pub fn parse(query: &str, batches: &[Profiles], spans: Vec<Arc<[TimedSpan]>>) -> Result<Self, String> {
+    pub(crate) fn parse(
+        query: &str,
+        batches: &[Profiles],
+        spans: Vec<Arc<[TimedSpan]>>,
+    ) -> Result<Self, String> {
         let parameters: Vec<_> =
             form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.is_empty()).collect();
         if parameters.len() > MAX_PARAMETERS {
@@ -49,36 +69,66 @@ impl Question {
             }
             None => default_type(batches),
         };
-        let select = |prefix: &str| {
-            let mut selection = Selection::all(&value_type);
-            for (key, value) in
-                parameters.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)))
-            {
-                match key {
-                    "from" => selection.range.start = nanoseconds(key, value, 1_000_000)?,
-                    "to" => selection.range.end = nanoseconds(key, value, 1_000_000)?,
-                    "seconds" => {
-                        let end = extent(batches).map_or(0, |times| times.end);
-                        selection.range = end.saturating_sub(nanoseconds(key, value, 1_000_000_000)?)..end;
-                    }
-                    "function" => selection.function = value.to_string(),
-                    "where" => selection.conditions.push(value.parse()?),
-                    "trace" => selection.conditions.push(Condition::equal(TRACE_ID, &trace_id(value)?)),
-                    _ => {}
-                }
-            }
-            Ok::<_, String>(selection)
+        let under = |prefix| {
+            parameters.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, &**value)))
         };
+        let mut subject = changed(Selection::all(&value_type), under(""), batches)?;
+        let is_comparing = get("compare").is_some() && under("base.").next().is_some();
+        let mut base = is_comparing.then(|| changed(subject.clone(), under("base."), batches)).transpose()?;
+        if let Some(base) = base.as_mut().filter(|_| get("swap").is_some()) {
+            std::mem::swap(&mut subject, base);
+        }
         Ok(Self {
-            subject: select("")?,
-            base: get("compare").map(|_| select("base.")).transpose()?,
-            normalizes: get("normalize").is_some(),
+            base,
+            scaling: if get("normalize").is_some() { Scaling::ToTotal } else { Scaling::ByTime },
+            frames: get("frames").map_or(Ok(Frames::default()), str::parse)?,
             is_inverted: get("invert").is_some(),
             breakdown_key: get("by").map(str::to_owned),
-            trace: get("trace").map(trace_id).transpose()?,
+            focus: get("focus").map(|name| [name, get("home").unwrap_or_default()].map(str::to_owned)),
             spans,
+            ..Self::about(subject)
         })
     }
+
+    /// What the base's values are multiplied by. There is none if a side is empty, as all would seem to have changed.
+    pub(crate) fn scale(&self, batches: &[Profiles], amounts: [Amount; 2]) -> Option<f64> {
+        let base = self.base.as_ref().filter(|_| amounts.iter().all(|amount| amount.value != 0))?;
+        let [ours, theirs] = match self.scaling {
+            Scaling::ToTotal => amounts.map(|amount| amount.value as f64),
+            // The mean of a level is a rate already.
+            Scaling::ByTime if !base.is_of_level() => [&self.subject, base]
+                .map(|it| it.times_in(batches))
+                .map(|times| (times.end - times.start) as f64),
+            _ => [1.0; 2],
+        };
+        Some(if ours > 0.0 && theirs > 0.0 { ours / theirs } else { 1.0 })
+    }
+}
+
+/// A parameter takes the place of what the selection has for the same thing, and all else stays.
+fn changed<'a>(
+    mut selection: Selection,
+    parameters: impl Iterator<Item = (&'a str, &'a str)>,
+    batches: &[Profiles],
+) -> Result<Selection, String> {
+    let (mut range, mut conditions) = (None, Vec::<Condition>::new());
+    for (key, value) in parameters {
+        match key {
+            "from" => range.get_or_insert(0..u64::MAX).start = nanoseconds(key, value, 1_000_000)?,
+            "to" => range.get_or_insert(0..u64::MAX).end = nanoseconds(key, value, 1_000_000)?,
+            "seconds" => {
+                let end = extent(batches).map_or(0, |times| times.end);
+                range = Some(end.saturating_sub(nanoseconds(key, value, 1_000_000_000)?)..end);
+            }
+            "function" => selection.function = value.to_owned(),
+            "where" => conditions.push(value.parse()?),
+            "trace" => conditions.push(Condition::of_trace(value)?),
+            _ => {}
+        }
+    }
+    selection.conditions.retain(|old| conditions.iter().all(|new| new.key != old.key));
+    selection.conditions.extend(conditions);
+    Ok(Selection { range: range.unwrap_or(selection.range), ..selection })
 }
 
 /// An empty window knows no types yet, and so refuses none.
@@ -90,36 +140,4 @@ fn nanoseconds(key: &str, text: &str, unit: u64) -> Result<u64, String> {
     text.parse::<u64>()
         .map(|number| number.saturating_mul(unit))
         .map_err(|_| format!("`{key}` must be a whole number"))
-}
-
-/// Takes what people copy: either case, 64 bits, a UUID or a whole `traceparent`.
-fn trace_id(text: &str) -> Result<String, String> {
-    let text =
-        text.trim_matches(|character: char| character.is_whitespace() || character == '"').to_lowercase();
-    let digits = text.split('-').find(|part| part.len() == 32).map_or(text.replace('-', ""), str::to_owned);
-    let digits = digits.trim_start_matches("0x");
-    if (15..=32).contains(&digits.len()) && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
-        Ok(format!("{digits:0>32}"))
-    } else {
-        Err("That is no trace id. One has 32 hexadecimal digits.".to_owned())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::trace_id;
-
-    #[test]
-    fn a_trace_id_is_read_as_people_copy_it() {
-        let id = "0af7651916cd43dd8448eb211c80319c";
-        for text in [
-            " 0AF7651916CD43DD8448EB211C80319C\n",
-            "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01",
-            "0af76519-16cd-43dd-8448-eb211c80319c",
-            &id[1..],
-        ] {
-            assert_eq!(trace_id(text).as_deref(), Ok(id));
-        }
-        assert!(trace_id("checkout").is_err());
-    }
 }

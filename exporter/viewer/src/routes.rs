@@ -15,9 +15,12 @@ use tokio::sync::Semaphore;
 
 use crate::question::Question;
 use crate::window::SharedWindow;
-use crate::{page, report, wall_time};
+use crate::{notice, page, report, wall_time};
 
 const HTML: &str = "text/html; charset=utf-8";
+
+/// The text of source files, by the paths that profiles have for them.
+pub type Sources = foldhash::HashMap<String, Arc<[u8]>>;
 
 type Route = fn(&str, &[Profiles], &Question) -> Response;
 
@@ -26,6 +29,7 @@ pub struct Routes {
     is_local: bool,
     /// A live window has none.
     title: Option<Arc<str>>,
+    sources: Sources,
     /// One question at a time, which bounds the CPU and memory that readers can take.
     turn: Arc<Semaphore>,
 }
@@ -45,12 +49,34 @@ fn download(content_type: &'static str, disposition: &'static str, body: Vec<u8>
     response
 }
 
+fn pprof(batches: &[Profiles], question @ Question { subject, base, .. }: &Question) -> Response {
+    let selected = match base {
+        None => subject.export(batches),
+        Some(base) => {
+            let amounts = [subject, base].map(|it| it.amount(batches));
+            let Some(scale) = question.scale(batches, amounts) else {
+                return text(
+                    StatusCode::BAD_REQUEST,
+                    notice::about([batches; 2], question, amounts).unwrap_or_default(),
+                );
+            };
+            subject.export_against(base, scale, batches)
+        }
+    };
+    download(
+        "application/octet-stream",
+        "attachment; filename=profile.pb.gz",
+        profcol_proto::pprof::encode(&selected),
+    )
+}
+
 impl Routes {
-    pub fn new(window: Arc<SharedWindow>, endpoint: &str, title: Option<&str>) -> Self {
+    pub fn new(window: Arc<SharedWindow>, endpoint: &str, title: Option<&str>, sources: Sources) -> Self {
         Self {
             window,
             is_local: is_loopback(endpoint),
             title: title.map(Arc::from),
+            sources,
             turn: Arc::new(Semaphore::new(1)),
         }
     }
@@ -60,12 +86,15 @@ impl Routes {
         let route: Route = match path {
             "/" => return respond(StatusCode::OK, HTML, page::render(&title, self.title.is_none(), "null")),
             "/api/report" => |_, batches, question| {
-                respond(
-                    StatusCode::OK,
-                    "application/json",
-                    report::to_json(batches, batches, question, false),
-                )
+                respond(StatusCode::OK, "application/json", report::to_json([batches; 2], question, false).0)
             },
+            "/api/source" => {
+                let path = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "file");
+                return match path.and_then(|(_, path)| self.sources.get(&*path)) {
+                    Some(source) => respond(StatusCode::OK, "text/plain; charset=utf-8", source.to_vec()),
+                    None => text(StatusCode::NO_CONTENT, ""),
+                };
+            }
             "/wall-time.json" => |_, batches, question| match wall_time::rows(batches, question) {
                 Ok(rows) => {
                     let json = serde_json::to_vec(&rows).expect("a row has only text and numbers");
@@ -80,10 +109,7 @@ impl Routes {
                     page::of_selection(title, batches, question).into(),
                 )
             },
-            "/debug/pprof/profile" => |_, batches, question| {
-                let pprof = profcol_proto::pprof::encode(&question.subject.extract(batches));
-                download("application/octet-stream", "attachment; filename=profile.pb.gz", pprof)
-            },
+            "/debug/pprof/profile" => |_, batches, question| pprof(batches, question),
             _ => return text(StatusCode::NOT_FOUND, "the page is at /, and pprof at /debug/pprof/profile"),
         };
         let turn = self.turn.clone().acquire_owned().await;

@@ -8,6 +8,8 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.here:
         follows_children_and_orphans_but_no_bystander,
         follows_one_running_process,
+        follows_several_processes_a_family_or_a_service,
+        takes_waits_and_the_names_of_spans_too,
         sees_nested_namespaces_and_nothing_outside,
         exits_as_the_command_does,
         go_tool_pprof_reads_the_functions_and_labels,
@@ -54,6 +56,50 @@ fn follows_one_running_process(case: &Case) {
             && log.contains("%  three_parts"),
         "{log}"
     );
+}
+
+fn follows_several_processes_a_family_or_a_service(case: &Case) {
+    case.write("spin.c", "int main(void) { for (;;) {} }");
+    case.shell("cc -o first spin.c; for name in second late bystander; do cp first $name; done");
+    case.sandbox(
+        r#"take() { name=$1; shift; profcol record --duration 1s --frequency $HZ "$@" -o $name.otlp 2>$name.log; }
+        ./bystander & bystander=$!; OTEL_SERVICE_NAME=shop ./second & second=$!
+        sh -c './first & until grep -qs Recording family.log; do sleep 0.1; done; ./late' & master=$!
+        take family --pid $master --children; take master --pid $master; take two --pid $second --pid $bystander
+        take services --service shop --service first; take none --service absent"#,
+    );
+    let busy = |name: &str| {
+        let recording = case.recording(&format!("{name}.otlp"));
+        let all = ["bystander", "first", "late", "second"].into_iter();
+        all.filter(|program| recording.weight(|it| it.executable() == *program) > 0)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(
+        ["family", "master", "two", "services"].map(busy),
+        ["first late", "", "bystander second", "first second"]
+    );
+    assert!(case.read("master.log").contains("2 child processes were left out. Add --children"));
+    assert!(
+        !case.read("master.log").contains("longer")
+            && case.read("none.log").contains("No process of that service")
+    );
+}
+
+fn takes_waits_and_the_names_of_spans_too(case: &Case) {
+    let python = crate::spans::instrumented_python(case, "otlp");
+    let log = case.sandbox(&format!(
+        r#"profcol record --cpu --off-cpu --frequency $HZ -o out.otlp -- {python} "$FIXTURES/viewer/traced.py"
+        sh -c 'while :; do OTEL_BSP_SCHEDULE_DELAY=100 "$@"; done' sh {python} "$FIXTURES/viewer/traced.py" >/dev/null 2>&1 &
+        until profcol top --duration 4s >top; grep -q 'own .*%  GET /checkout' top; do :; done"#
+    ));
+    let (running, waiting) = log.split_once(" of waiting in ").unwrap();
+    assert!(running.contains("%  GET /checkout") && waiting.contains("%  query"), "{log}");
+    assert!(waiting.contains("%  <module>  traced.py:") && !log.contains("_PyEval"), "{log}");
+    let recording = case.recording("out.otlp").only(|it| it.attributes.contains_key("span.name"));
+    for value_type in ["samples/count", "off_cpu/nanoseconds"] {
+        assert!(recording.weight(|it| it.profile["type"] == value_type) > 0, "{value_type}");
+    }
 }
 
 fn sees_nested_namespaces_and_nothing_outside(case: &Case) {

@@ -15,11 +15,46 @@ pub fn add(suite: &mut Suite) {
         it_asks_for_credentials_and_refuses_foreign_hosts,
         top_shows_the_hottest_function_and_its_callers,
     );
+    for step in [
+        "what_grew",
+        "namesakes",
+        "narrow_window",
+        "downloads",
+        "waits",
+        "live_page",
+        "keyboard_alone",
+        "one_function",
+    ] {
+        suite.here(&format!("viewer::on_call::{step}"), move |case| on_call(case, "on_call", step));
+    }
+    suite.here("viewer::on_call::in_firefox", |case| {
+        tools::program("firefox-esr");
+        on_call(case, "in_firefox", "");
+    });
+    suite.only_with_all(true);
 }
 
 fn browse(script: &str) -> String {
     tools::program("chromium");
     format!(r#"HOME=$PWD '{}' -B "$FIXTURES/viewer/{script}.py""#, tools::python().display())
+}
+
+/// The script has the assertions.
+fn on_call(case: &Case, script: &str, step: &str) {
+    case.write(
+        "profcol.yaml",
+        "{receivers: {otlp: {protocols: {http: }}}, exporters: {viewer: },
+          service: {pipelines: {profiles: {receivers: [otlp], exporters: [viewer]}}}}",
+    );
+    case.isolated(&format!(
+        "{} >incident.otlp; start profcol profcol; post incident.otlp
+        has_come() {{ curl -s localhost:4343/api/report | grep -q billing; }}; await has_come
+        {} {step}; stop profcol
+        mkdir -p '{shots}'; find . -maxdepth 1 -name '*.png' -exec cp {{}} '{shots}' ';'",
+        browse("incident"),
+        browse(script),
+        shots = tools::cache().join("screenshots").display()
+    ));
 }
 
 fn a_person_clicks_through_a_live_profile(case: &Case) {
@@ -64,31 +99,13 @@ fn a_person_clicks_through_a_live_profile(case: &Case) {
     assert!(one > 30 && in_range > 30 && in_trace > 30);
     for (step, expected) in [
         ("service", format!("{all} samples")),
-        (
-            "hover",
-            format!(
-                "one_part total {one} ({}) · self {} ({}) · /",
-                share(one),
-                own("one_part"),
-                share(own("one_part"))
-            ),
-        ),
-        ("search", format!("{three} ({})", share(three))),
-        (
-            "found row",
-            format!(
-                "three_parts {} {} {three} {}",
-                own("three_parts"),
-                share(own("three_parts")),
-                share(three)
-            ),
-        ),
+        ("hover", "one_part /".to_owned()),
+        ("search", format!("{three} samples ({})", share(three))),
+        ("found row", "three_parts /".to_owned()),
         ("first by self", "three_parts".to_owned()),
         ("by keyboard", "_start Reset zoom".to_owned()),
         ("in range", format!("{in_range} samples")),
         ("function", format!("{three} samples")),
-        ("comparison", format!("{all} samples, against a baseline of {three}: +{}", all - three)),
-        ("most changed", format!("one_part +{} +{one}", own("one_part"))),
         ("downloaded page", format!("{one} samples")),
         (
             "other trace",
@@ -109,7 +126,18 @@ fn a_person_clicks_through_a_live_profile(case: &Case) {
     );
     assert!(milliseconds(2, 3) > 300.0 && milliseconds(3, 4) >= 299.0, "{rows:?}");
     for (step, part) in [
-        ("hover", "chain/main.c:11"),
+        (
+            "hover",
+            &*format!(
+                "chain/main.c:11 total {one} samples ({}) · self {} samples",
+                share(one),
+                own("one_part")
+            ),
+        ),
+        (
+            "found row",
+            &format!(" {} {} {three} {}", own("three_parts"), share(own("three_parts")), share(three)),
+        ),
         ("spans", "GET /checkout"),
         ("first by total", " 0 0.0% "),
         ("trace", &format!(" in {in_trace} samples")),
@@ -141,7 +169,7 @@ fn the_totals_are_those_of_pprof(case: &Case) {
         let lines: Vec<_> = shown.lines().collect();
         let row: Vec<_> = lines[1].split(' ').collect();
         assert_eq!((lines[0], &lines[..2]), (&*format!("{total} samples"), &lines[2..]));
-        assert_eq!([row[0], row[1], row[3]], [hottest[5], hottest[0], hottest[3]]);
+        assert_eq!([row[0], row[2], row[4]], [hottest[5], hottest[0], hottest[3]]);
     }
 }
 
@@ -204,11 +232,15 @@ fn top_shows_the_hottest_function_and_its_callers(case: &Case) {
         shows() { tmux capture-pane -p >screen; grep -q "$1" screen; }
         await shows 'Callers of three_parts'; tmux send-keys Space; await shows paused; cp screen first
         tmux send-keys Down; await shows 'Callers of one_part'
+        tmux send-keys Enter; await shows '^PID'; cp screen processes; tmux send-keys Left; await shows '^SERVICE'
         tmux send-keys q; await shows 'ended with 0'"#,
     );
     let (plain, first) = (case.read("plain"), case.read("first"));
     let hottest: Vec<_> = plain.lines().nth(2).unwrap().split_whitespace().collect();
-    assert_eq!((hottest[1], hottest[4]), (r"c\u{1b}[2Jh", "three_parts"), "{plain}");
-    assert!(first.contains("Callers of three_parts\n 100.0%  inlined\n"), "{first}");
+    assert_eq!((hottest[0], hottest[3]), (r"c\u{1b}[2Jh", "three_parts"), "{plain}");
+    assert!(first.contains("\n 100.0%  inlined ") && first.contains("%  main.c:"), "{first}");
+    assert!(
+        plain.matches(" three_parts").count() == 1 && case.read("processes").starts_with(r"service c\u{1b}")
+    );
     assert!(!case.read("screen").contains("FUNCTION"));
 }

@@ -2,6 +2,7 @@
 //! traces pipeline and fills a table, from which one with the same id in a profiles pipeline reads.
 
 mod annotate;
+mod correlator;
 mod hold;
 mod services;
 mod spans;
@@ -17,6 +18,7 @@ use profcol_pipeline::{
 };
 use serde::{Deserialize, Serialize};
 
+pub use crate::correlator::Correlator;
 use crate::hold::Holder;
 use crate::services::Services;
 use crate::spans::{Spans, seems_local_root};

@@ -8,9 +8,8 @@ pub use encode::{encode, encode_by_type};
 
 /// The attributes in which OTLP keeps what only pprof has.
 pub(crate) mod keys {
-    pub use profcol_model::keys::SAMPLE_TYPE_ORDER;
+    pub use profcol_model::keys::{DEFAULT_SAMPLE_TYPE, SAMPLE_TYPE_ORDER};
 
-    pub const DEFAULT_SAMPLE_TYPE: &str = "pprof.scope.default_sample_type";
     pub const DROP_FRAMES: &str = "pprof.profile.drop_frames";
     pub const KEEP_FRAMES: &str = "pprof.profile.keep_frames";
     pub const DOC_URL: &str = "pprof.profile.doc_url";

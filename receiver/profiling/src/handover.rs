@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use crate::meters::{SAMPLES_LOST, WAITS_LOST};
 
-pub fn is_off_cpu(profile: &Profile, dictionary: &Dictionary) -> bool {
+fn is_off_cpu(profile: &Profile, dictionary: &Dictionary) -> bool {
     dictionary.string(profile.sample_type.kind) == keys::OFF_CPU
 }
 

@@ -13,8 +13,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 pub use config::MAX_SAMPLES_PER_SECOND;
-pub use handover::is_off_cpu;
-pub use meters::{CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, SAMPLES_LOST, SAMPLES_TAKEN, WAITS_LOST};
+pub use meters::{
+    CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, SAMPLES_IN_SPANS, SAMPLES_LOST, SAMPLES_TAKEN, WAITS_LOST,
+};
 pub use off_cpu::OffCpuFactory;
 pub use profcol_ebpf::{Verdict, examine_host};
 use profcol_executable::Store;
@@ -67,7 +68,7 @@ impl ReceiverFactory for ProfilingFactory {
         let config = &config.resolved(context)?;
         let next =
             outputs.get(Signal::Profiles).ok_or_else(|| Invalid::new("", "it is in no profiles pipeline"))?;
-        let Self { follow, ring_bytes: recording_ring_bytes, cross_check, .. } = *self;
+        let Self { follow, ring_bytes: recording_ring_bytes, cross_check, .. } = self.clone();
         let settings = Settings { follow, recording_ring_bytes, cross_check, ..config.settings() };
         let setup = Setup {
             config: config.clone(),
@@ -122,7 +123,7 @@ impl Setup {
         let selector = selects.then(|| Rc::new(targets.clone()) as Rc<dyn Selector>);
         let output = Box::new(Output(self.meters.clone(), self.handover.clone()));
         let mut profiler = Profiler::start(settings.clone(), selector, self.store.clone(), output)?;
-        if let (Follow::Process(pid), Some(facts)) = (options.follow, &options.facts) {
+        if let (Some(pid), Some(facts)) = (options.follow.only_pid(), &options.facts) {
             let _ = facts.set(profiler.explain(pid, targets));
         }
         if !options.losses_are_known {

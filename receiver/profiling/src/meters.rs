@@ -11,6 +11,7 @@ use profcol_runtime::process_context::Fault;
 const CPU: TriggerId = TriggerId(0);
 const OFF_CPU: TriggerId = TriggerId(1);
 
+pub const SAMPLES_IN_SPANS: &str = "profcol_profiler_samples_in_spans";
 pub const SAMPLES_TAKEN: &str = "profcol_profiler_samples_taken";
 pub const SAMPLES_LOST: &str = "profcol_profiler_samples_lost";
 pub const WAITS_LOST: &str = "profcol_profiler_waits_lost";
@@ -30,7 +31,7 @@ impl Meters {
         let plain = [
             (Counter::Taken(CPU), SAMPLES_TAKEN),
             (Counter::Taken(OFF_CPU), "profcol_profiler_waits_taken"),
-            (Counter::InSpans, "profcol_profiler_samples_in_spans"),
+            (Counter::InSpans, SAMPLES_IN_SPANS),
             (Counter::FinishedInUserSpace, "profcol_profiler_samples_finished_in_user_space"),
             (Counter::UnnamedFrames, "profcol_profiler_runtime_frames_unnamed"),
             (Counter::EventLosses, "profcol_profiler_process_event_losses"),
