@@ -8,7 +8,29 @@ use profcol_model::{
 };
 
 /// Interpreters, VMs and their launchers, without versions and extensions.
-const RUNTIMES: [&str; 7] = ["python", "libpython", "java", "libjli", "libjvm", "node", "libnode"];
+const RUNTIMES: [&str; 21] = [
+    "python",
+    "libpython",
+    "java",
+    "libjli",
+    "libjvm",
+    "node",
+    "libnode",
+    "ruby",
+    "libruby",
+    "php",
+    "libphp",
+    "opcache",
+    "perl",
+    "libperl",
+    "beam",
+    "dotnet",
+    "libcoreclr",
+    "libhostfxr",
+    "libhostpolicy",
+    "luajit",
+    "libluajit",
+];
 /// A runtime calls these for itself, and so does any other library.
 const SYSTEM_LIBRARIES: [&str; 9] =
     ["libc", "libm", "libpthread", "libdl", "libstdc++", "libgcc_s", "ld", "linux", "[vdso]"];
@@ -16,8 +38,15 @@ const KERNELS: [&str; 2] = ["vmlinux", "[kernel"];
 /// Node.js has OpenSSL, zlib and more inside it. They are C, and its own code is C++ or starts so.
 const OF_NODE: [&str; 7] = ["Builtins_", "uv_", "napi_", "operator ", "PushAllRegisters", "main", "_start"];
 /// For formats that do not say what a frame is.
-const KINDS_BY_EXTENSION: [(&str, &[&str]); 3] =
-    [("cpython", &["py"]), ("v8js", &["js", "mjs", "cjs", "ts"]), ("jvm", &["java", "kt", "scala"])];
+const KINDS_BY_EXTENSION: [(&str, &[&str]); 7] = [
+    ("cpython", &["py"]),
+    ("v8js", &["js", "mjs", "cjs", "ts"]),
+    ("jvm", &["java", "kt", "scala"]),
+    ("ruby", &["rb"]),
+    ("php", &["php"]),
+    ("perl", &["pl", "pm"]),
+    ("luajit", &["lua"]),
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Frames {

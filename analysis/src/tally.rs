@@ -100,6 +100,8 @@ pub struct Tally {
     /// The subject's scripts, and their functions by name and the last part of the path.
     scripts: HashSet<StringIndex>,
     namesakes: HashMap<[StringIndex; 2], Vec<u32>>,
+    /// The subject's functions by name and source. One side's format may not say which frames are a script's.
+    by_source: HashMap<[StringIndex; 2], u32>,
 }
 
 /// If no frame names its binary: how many functions name their source, and how many do not.
@@ -127,6 +129,9 @@ impl Tally {
             let last_part = tally.last_part(home);
             tally.namesakes.entry([name, last_part]).or_default().push(id);
         }
+        let sourced = tally.sites.iter().filter(|site| site.file.is_set());
+        tally.by_source =
+            sourced.map(|it| ([tally.functions[it.function as usize][0], it.file], it.function)).collect();
         tally.with(1, sides[1].0, sides[1].1)
     }
 
@@ -204,7 +209,8 @@ impl Tally {
         let (name, file) = (self.strings.string(&frame.name), self.strings.string(frame.file));
         // Scripts use one name in many files, and a compiled function can span several.
         let home = if self.goes_by_names || COMPILED.contains(&kind) { StringIndex::UNSET } else { file };
-        let function = self.function_ids.get(&[name, home]).copied().unwrap_or_else(|| {
+        let known = self.by_source.get(&[name, file]).or(self.function_ids.get(&[name, home]));
+        let function = known.copied().unwrap_or_else(|| {
             let id = self.moved(name, home).unwrap_or_else(|| {
                 self.functions.push([name, home, self.strings.string(kind)]);
                 self.functions.len() as u32 - 1

@@ -215,3 +215,28 @@ fn a_new_function_answers_for_what_it_calls_in_whichever_directory_it_is() {
         "{found:?}"
     );
 }
+
+#[test]
+fn a_function_is_the_same_in_a_format_that_has_no_kinds_of_frame() {
+    let [stated, bare] = [true, false].map(|has_kind| {
+        let (mut batch, mut builder) = (ticks("shop", &[("root", &[1])]), DictionaryBuilder::default());
+        let (name, filename) = (builder.string("root"), builder.string("<template>"));
+        let function = builder.function(Function { name, filename, ..Function::default() });
+        let kind = [builder.attribute(profcol_model::keys::FRAME_TYPE, "cpython")];
+        let (lines, attributes) = (&[Line { function, ..Line::default() }], &kind[..has_kind.into()]);
+        let location = builder.location(Location { lines, attributes, ..Location::default() });
+        let samples = [Sample { stack: builder.stack(&[location]), values: &[1], ..Sample::default() }];
+        batch.resources[0].scopes[0].profiles[0] = Profile {
+            sample_type: builder.value_type("samples", "count"),
+            samples: Arc::new(samples.into_iter().collect()),
+            ..Profile::default()
+        };
+        batch.dictionary = Arc::new(builder.finish());
+        [batch]
+    });
+    let all = Selection::all(TICKS);
+    for [subject, base] in [[&stated, &bare], [&bare, &stated]] {
+        let tally = Tally::comparing([(subject, &all), (base, &all)], Frames::All);
+        assert_eq!(tally.functions().iter().map(|it| it.own.values).collect::<Vec<_>>(), [[1, 1]]);
+    }
+}

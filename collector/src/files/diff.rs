@@ -15,6 +15,7 @@ use crate::cli::{Diff, Sort};
 use crate::terminal::{amount, as_text, function_at, print, say};
 
 const NAME_WIDTH: usize = 100;
+const TOTAL: &str = "The total";
 /// Recordings whose lengths differ by more get a word on `--normalize`.
 const ALIKE_LENGTHS: f64 = 1.1;
 
@@ -67,7 +68,8 @@ pub fn diff(options: &Diff) -> Result<ExitCode, Failure> {
 
 /// For which a side was recorded, or 0.
 fn seconds(batches: &[Profiles], selection: &Selection) -> f64 {
-    let profiles = || batches.iter().flat_map(Profiles::iter).map(|(.., profile)| profile);
+    let all = || batches.iter().flat_map(Profiles::iter).map(|(.., profile)| profile);
+    let profiles = || all().filter(|profile| profile.time_unix_nano != 0);
     let start = profiles().map(|it| it.time_unix_nano).min().unwrap_or(0).max(selection.range.start);
     let end = profiles().map(|it| it.time_unix_nano.saturating_add(it.duration_nano)).max().unwrap_or(0);
     end.min(selection.range.end).saturating_sub(start) as f64 / 1e9
@@ -116,11 +118,12 @@ impl<'a> Comparison<'a> {
     fn growth_above(&self, percent: f64) -> Option<String> {
         let before = self.tally.sum().values[1] as f64 * self.scale;
         let functions = self.changes.iter().map(|(function, change)| (function.name, change.by(self.order)));
-        let mut all = functions.chain([("The total", self.of_total(self.scale))]);
+        let mut all = functions.chain([(TOTAL, self.of_total(self.scale))]);
         let (name, shift) =
             all.find(|(_, it)| it.beyond_chance > 0.0 && it.value > before * percent / 100.0)?;
+        let hint = if name == TOTAL { " If the load or the machine differed, use --normalize." } else { "" };
         Some(format!(
-            "{name} has grown by {}, which is more than {percent}% of the {} before.",
+            "{name} has grown by {}, which is more than {percent}% of the {} before.{hint}",
             self.shown(shift.value),
             self.shown(before)
         ))

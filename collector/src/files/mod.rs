@@ -40,12 +40,11 @@ pub fn convert(options: &Convert) -> Result<(), Failure> {
         let kept = std::slice::from_ref(&merged);
         let all = Selection::all(&wanted.unwrap_or_else(|| default_type(kept)));
         let shown = |batches: &[Profiles]| amount(all.amount(batches).value as f64, &all.value_type);
-        say(&as_text(&format!(
-            "The filters keep {} of {} of {}.",
-            shown(kept),
-            shown(&batches),
-            all.value_type
-        )));
+        let (kept, whole, value_type) = (shown(kept), shown(&batches), &all.value_type);
+        say(&as_text(&match all.is_of_level() {
+            true => format!("The filters keep a mean of {kept} of {value_type}. Without them it is {whole}."),
+            false => format!("The filters keep {kept} of {whole} of {value_type}."),
+        }));
         selection.filters().iter().for_each(|filter| title += &format!("  ·  {filter}"));
     }
     if options.frames == Some(Frames::Language) {

@@ -4,6 +4,7 @@ mod live;
 mod screen;
 mod table;
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -65,7 +66,12 @@ fn of_files(options: &Top) -> Result<Data, Failure> {
     if !options.filters.is_empty() && selection.amount(&batches).value == 0 {
         return Err(options.filters.why_none(&batches, name).into());
     }
-    Ok(Data { batches, selection, elapsed: None, notes: Vec::new() })
+    let without = batches.iter().map(|batch| types(std::slice::from_ref(batch)));
+    let others: BTreeSet<_> = without.filter(|all| !all.contains(&selection.value_type)).flatten().collect();
+    let note = (!others.is_empty()).then(|| {
+        format!("Some of the input has only {}; --type picks one.", Vec::from_iter(others).join(", "))
+    });
+    Ok(Data { batches, selection, elapsed: None, notes: note.into_iter().collect() })
 }
 
 async fn record_once(options: &Top, recorder: &mut Recorder, signals: &mut StopSignals) -> Data {
@@ -85,9 +91,9 @@ async fn record_once(options: &Top, recorder: &mut Recorder, signals: &mut StopS
 
 fn print_once(data: &Data, frames: Frames) -> io::Result<()> {
     let table = Table::new(data, &[], frames);
-    let mut lines = [vec![table.summary()], table.notes.clone(), vec![table.header()]].concat();
+    let mut lines = [vec![table.summary()], table.notes.clone(), vec![table.header(PLAIN_WIDTH)]].concat();
     lines.extend(table.rows.iter().take(PLAIN_ROWS).map(|row| table.line(row, PLAIN_WIDTH)));
-    let spans = table.spans();
+    let spans = table.spans(PLAIN_WIDTH);
     lines.extend((!spans.is_empty()).then(String::new).into_iter().chain(spans).take(2 + PLAIN_SPANS));
     print(&(lines.join("\n") + "\n"))
 }

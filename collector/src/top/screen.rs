@@ -36,7 +36,8 @@ pub struct Screen {
 struct View {
     data: Data,
     table: Table,
-    spans: Vec<String>,
+    /// With the width that they were made for.
+    spans: Option<(usize, Vec<String>)>,
     /// The service and then the process that have been opened.
     path: Vec<String>,
     frames: Frames,
@@ -51,7 +52,7 @@ struct View {
 impl View {
     fn rebuild(&mut self) {
         self.table = Table::new(&self.data, &self.path, self.frames);
-        self.spans = self.table.spans();
+        self.spans = None;
         if self.sorts_by_total {
             self.table.rows.sort_by_key(|row| Reverse(row.total));
         }
@@ -107,16 +108,18 @@ impl View {
     }
 
     fn draw(&mut self, frame: &mut Frame<'_>) {
-        let (table, position) = (&self.table, self.position());
+        let (table, position, width) = (&self.table, self.position(), frame.area().width.into());
+        self.spans.take_if(|(made_for, _)| *made_for != width);
+        let span_lines = self.spans.get_or_insert_with(|| (width, table.spans(width))).1.clone();
         let notes = table.notes.iter().take(MAX_NOTES).cloned().map(Line::from);
         let head: Vec<_> = std::iter::once(self.status().into())
             .chain(notes)
-            .chain([Line::from(table.header()).bold()])
+            .chain([Line::from(table.header(width)).bold()])
             .collect();
         let [top, middle, spans, details, help] = frame.area().layout(&Layout::vertical([
             Constraint::Length(head.len() as u16),
             Constraint::Min(3),
-            Constraint::Length(self.spans.len().min(MAX_SPAN_LINES) as u16),
+            Constraint::Length(span_lines.len().min(MAX_SPAN_LINES) as u16),
             Constraint::Length(DETAILS_HEIGHT),
             Constraint::Length(1),
         ]));
@@ -124,15 +127,14 @@ impl View {
 
         let height = usize::from(middle.height).max(1);
         self.offset = self.offset.clamp((position + 1).saturating_sub(height), position);
-        let lines =
-            table.rows.iter().skip(self.offset).take(height).map(|row| table.line(row, middle.width.into()));
+        let lines = table.rows.iter().skip(self.offset).take(height).map(|row| table.line(row, width));
         let mut state = ListState::default().with_selected(Some(position - self.offset));
         frame.render_stateful_widget(
             List::new(lines).highlight_style(Style::new().reversed()),
             middle,
             &mut state,
         );
-        titled(frame, spans, self.spans.clone());
+        titled(frame, spans, span_lines);
         if let Some(row) = table.rows.get(position) {
             let areas: [Rect; 3] =
                 details.layout(&Layout::horizontal([3, 3, 2].map(Constraint::Fill)).spacing(1));
@@ -160,12 +162,11 @@ fn titled(frame: &mut Frame<'_>, area: Rect, lines: Vec<String>) {
 impl Screen {
     pub fn open(data: Data, frames: Frames) -> io::Result<Self> {
         let table = Table::new(&data, &[], frames);
-        let (spans, path) = (table.spans(), Vec::new());
         let view = View {
             data,
             table,
-            spans,
-            path,
+            spans: None,
+            path: Vec::new(),
             frames,
             offset: 0,
             selected: None,

@@ -8,9 +8,13 @@ use profcol_model::{Profiles, keys};
 
 use crate::terminal::{amount, as_text, function_at, padded};
 
-const GROUP_WIDTH: usize = 23;
-const BEFORE_FUNCTION: usize = GROUP_WIDTH + 18;
+const SHARES_WIDTH: usize = 18;
 const MAX_LINES: usize = 64;
+
+/// On a narrow terminal the room goes to the function.
+fn group_width(width: usize) -> usize {
+    (width.saturating_sub(SHARES_WIDTH) / 3).clamp(1, 23)
+}
 
 /// What a table is made from.
 #[derive(Clone)]
@@ -114,19 +118,20 @@ impl Table {
         }
     }
 
-    pub fn header(&self) -> String {
+    pub fn header(&self, width: usize) -> String {
         format!(
             "{}    SELF   TOTAL  FUNCTION",
-            padded(if self.key == SERVICE { "SERVICE" } else { "PID" }, GROUP_WIDTH)
+            padded(if self.key == SERVICE { "SERVICE" } else { "PID" }, group_width(width))
         )
     }
 
     pub fn line(&self, row: &Row, width: usize) -> String {
         let group = Some(&*self.groups[row.group].value).filter(|it| !it.is_empty()).unwrap_or("-");
-        let name = crate::terminal::fitted(&row.label, width.saturating_sub(BEFORE_FUNCTION));
+        let name =
+            crate::terminal::fitted(&row.label, width.saturating_sub(group_width(width) + SHARES_WIDTH));
         format!(
             "{} {:>6.1}% {:>6.1}%  {name}",
-            padded(group, GROUP_WIDTH),
+            padded(group, group_width(width)),
             self.percent(row.own),
             self.percent(row.total)
         )
@@ -159,7 +164,7 @@ impl Table {
     }
 
     /// A line for each name of a span, heaviest first.
-    pub fn spans(&self) -> Vec<String> {
+    pub fn spans(&self, width: usize) -> Vec<String> {
         let named = self.groups.iter().flat_map(|group| {
             let all = Breakdown::new(&group.batches, &self.selection, keys::SPAN_NAME).0.into_iter();
             all.filter(|(name, _)| !name.is_empty())
@@ -168,10 +173,15 @@ impl Table {
         let mut named: Vec<_> = named.collect();
         named.sort_unstable();
         let line = |(Reverse(value), group, name): (_, &String, String)| {
-            format!("{} {:>14.1}%  {}", padded(group, GROUP_WIDTH), self.percent(value), as_text(&name))
+            format!(
+                "{} {:>14.1}%  {}",
+                padded(group, group_width(width)),
+                self.percent(value),
+                as_text(&name)
+            )
         };
-        let header =
-            (!named.is_empty()).then(|| self.header().replace("SELF", "    ").replace("FUNCTION", "SPAN"));
+        let header = (!named.is_empty())
+            .then(|| self.header(width).replace("SELF", "    ").replace("FUNCTION", "SPAN"));
         header.into_iter().chain(named.into_iter().take(MAX_LINES).map(line)).collect()
     }
 }

@@ -6,7 +6,7 @@ const ROW_PIXELS = 18;
 const MIN_PIXELS = 2;
 const PIXELS_PER_LETTER = 7;
 const NUMBERS_PER_NODE = 7;
-const FAMILY_NAMES = { native: "native", kernel: "kernel", python: "Python", java: "Java", javascript: "JavaScript", go: "Go", jit: "JIT", cut: "incomplete" };
+const FAMILY_NAMES = { native: "native", kernel: "kernel", python: "Python", java: "Java", javascript: "JavaScript", go: "Go", ruby: "Ruby", php: "PHP", perl: "Perl", luajit: "Lua", beam: "Erlang", dotnet: ".NET", jit: "JIT", cut: "incomplete" };
 
 let graph;
 

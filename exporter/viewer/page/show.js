@@ -78,5 +78,5 @@ export function family({ name, kind }) {
   if (kind === "jvm") return "java";
   if (kind === "v8js") return "javascript";
   if (kind === "" && name.startsWith("[")) return "plain";
-  return ["kernel", "go"].includes(kind) ? kind : ["", "native"].includes(kind) ? "native" : "jit";
+  return ["kernel", "go", "ruby", "php", "perl", "luajit", "beam", "dotnet"].includes(kind) ? kind : ["", "native"].includes(kind) ? "native" : "jit";
 }
