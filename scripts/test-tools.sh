@@ -19,8 +19,9 @@ from_conda_forge() {
 install_test_tools() {
     install_missing build-essential clang clang-format clang-tidy shellcheck python3 python3-venv python3-dev openssl curl \
         qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools runc buildah \
-        llvm dwz debuginfod xz-utils erlang-base chromium fonts-dejavu-core tmux
+        llvm dwz debuginfod xz-utils erlang-base erlang-dev ruby-dev php-cli php-dev perl pypy3 chromium fonts-dejavu-core tmux
     command -v perf >/dev/null || install_missing linux-perf
+    command -v luajit >/dev/null || install_missing luajit
     command -v containerd >/dev/null || install_missing containerd
     command -v go >/dev/null || install_missing golang-go
     command -v npm >/dev/null || install_missing nodejs npm
@@ -29,6 +30,7 @@ install_test_tools() {
     command -v javac >/dev/null || install_missing default-jdk-headless
     from_conda_forge jdk25 openjdk=25
     from_conda_forge node26 nodejs=26
+    from_conda_forge dotnet10 dotnet-sdk=10
     install_services
     if ! bpftool version >/dev/null 2>&1; then
         if grep -qi ubuntu /etc/os-release; then
@@ -88,6 +90,12 @@ install_slow_test_tools() {
     local minor major
     for major in 8 11 17 21; do from_conda_forge "jdk$major" "openjdk=$major"; done
     for major in 18 20 22 24; do from_conda_forge "node$major" "nodejs=$major"; done
+    for minor in 3.2 3.3 3.4 4.0; do from_conda_forge "ruby$minor" "ruby=$minor"; done
+    for minor in 7.4 8.0 8.1 8.5; do from_conda_forge "php$minor" "php=$minor"; done
+    for minor in 5.32 5.44; do from_conda_forge "perl$minor" "perl=$minor"; done
+    for major in 26 27 28 29; do from_conda_forge "erlang$major" "erlang=$major"; done
+    for major in 6 7 8 9; do from_conda_forge "dotnet$major" "dotnet-runtime=$major"; done
+    from_conda_forge luajit2.1 luajit-openresty=2.1
     install_missing firefox-esr
     pip install -q marionette_driver==3.8.0
     unpack_debians_node

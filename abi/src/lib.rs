@@ -4,6 +4,7 @@
 //! there, and a variant `End::TooDeep` is `END_TOO_DEEP`. Fields are plain numbers, because any bits can come
 //! back from the kernel.
 
+mod chain;
 mod end;
 mod maps;
 mod pages;
@@ -11,6 +12,7 @@ mod records;
 mod walk;
 pub mod x86_64;
 
+pub use chain::*;
 pub use end::End;
 pub use maps::*;
 pub use pages::*;

@@ -29,6 +29,7 @@ static struct task_struct *(*const current_task)(void) = (void *)35;
 static long (*const kernel_stack)(void *context, void *into, u32 size, u64 flags) = (void *)67;
 static long (*const read_user)(void *into, u32 size, u64 address) = (void *)112;
 static long (*const read_kernel)(void *into, u32 size, const void *address) = (void *)113;
+static long (*const read_user_text)(void *into, u32 size, u64 address) = (void *)114;
 static long (*const current_ids_in)(u64 device, u64 inode, struct namespace_ids *into,
                                     u32 size) = (void *)120;
 static long (*const ring_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;

@@ -11,6 +11,13 @@
 #include "checks.h"
 #include "layouts.h"
 
+// A walk that has been handed over has only a copy of the stack. The thread has gone on since.
+#ifdef __BPF__
+#define IS_AT_THE_SAMPLE 1
+#else
+#define IS_AT_THE_SAMPLE 0
+#endif
+
 // The offset is bounded for the verifier.
 #define IN_OBJECT(type, offset) (*(const type *)object_at(walk, offset))
 
@@ -27,6 +34,13 @@ INLINE bool read_object(struct walk *walk, u64 address, u64 bytes) {
 INLINE bool read_frame(struct walk *walk, u64 address, u64 bytes) {
     OPAQUE(bytes);
     return bytes <= OBJECT_BYTES && !read_stack(walk->object, bytes, address);
+}
+
+// Gives 0 where the stack cannot be read. Old verifiers lose track of several `stack_word`s in one function.
+GLOBAL u64 word_on_stack(u32 slot, u64 address) {
+    struct walk *walk = walk_of(slot);
+    u64 word;
+    return walk && stack_word(walk, address, &word) ? word : 0;
 }
 
 // Whether the frame that is being stepped lies outside any file. `find_rule` overwrites the answer.

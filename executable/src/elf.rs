@@ -65,6 +65,9 @@ impl BuildIds {
     }
 }
 
+/// The start of a PE header, with the machine number of precompiled .NET code for Linux on x86-64.
+const READY_TO_RUN: &[u8] = b"PE\0\0\x1d\xfd";
+
 /// An ELF file with its headers parsed.
 #[derive(Debug)]
 pub struct Elf {
@@ -82,7 +85,10 @@ pub struct Elf {
 impl Elf {
     pub fn parse(contents: Contents) -> Result<Self, Error> {
         let head = contents.read_at_most(FileOffset(0), size_of::<FileHeader64<Le>>() as u64)?;
-        let header = FileHeader64::<Le>::parse(&head[..]).map_err(|_| Error::NotElf)?;
+        let header = FileHeader64::<Le>::parse(&head[..]).map_err(|_| {
+            let is_managed = contents.read(FileOffset(0x80), 6, 6).is_ok_and(|it| it == READY_TO_RUN);
+            if is_managed { Error::ReadyToRun } else { Error::NotElf }
+        })?;
         if !header.is_little_endian() {
             return Err(Error::NotElf);
         }

@@ -26,6 +26,8 @@ pub enum Error {
     Io(#[from] std::io::Error),
     #[error("not a 64-bit little-endian ELF file")]
     NotElf,
+    #[error("not an ELF file, but an assembly of .NET")]
+    ReadyToRun,
     #[error("it is for another kind of processor, with the ELF machine number {0}")]
     ForeignMachine(u16),
     #[error("corrupt ELF file: {0}")]

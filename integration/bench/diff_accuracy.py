@@ -34,7 +34,8 @@ SERVICES = {
         WORKSPACE / "integration/fixtures/python/site_app.py",
         (
             "def describe(number):\n",
-            "def audit(number):\n    return __import__('json').dumps([number] * 5, indent=1)\n\n\ndef describe(number):\n    audit(number)\n",
+            "def audit(number):\n    return __import__('json').dumps([number] * 5, indent=1)\n\n\n"
+            "def describe(number):\n    audit(number)\n",
         ),
         f"exec {sys.executable} -m flask --app site_app run --port {services.PORT}",
         "/",
@@ -44,7 +45,8 @@ SERVICES = {
         services.SOURCES / "node/shop.js",
         (
             "async function load(order) {\n",
-            "function audit(order) {\n  return require('node:util').inspect(Array(60).fill({ order }));\n}\n\nasync function load(order) {\n  audit(order);\n",
+            "function audit(order) {\n  return require('node:util').inspect(Array(60).fill({ order }));\n"
+            "}\n\nasync function load(order) {\n  audit(order);\n",
         ),
         f"NODE_PATH={services.LIBRARIES}/node_modules exec {services.NODE} shop.js",
         "/orders/7",
@@ -54,9 +56,12 @@ SERVICES = {
         services.SOURCES / "java/Shop.java",
         (
             "  static Item price(int order, int position) {\n",
-            '  static volatile String log;\n\n  static void audit(int order) {\n    log = String.format("%08d", order);\n  }\n\n  static Item price(int order, int position) {\n    audit(order);\n',
+            "  static volatile String log;\n\n  static void audit(int order) {\n"
+            '    log = String.format("%08d", order);\n  }\n\n'
+            "  static Item price(int order, int position) {\n    audit(order);\n",
         ),
-        f"{services.JDK}/bin/javac -d . -cp '{JARS}' Shop.java; exec {services.JDK}/bin/java -cp '.:{JARS}' shop.Shop",
+        f"{services.JDK}/bin/javac -d . -cp '{JARS}' Shop.java;"
+        f" exec {services.JDK}/bin/java -cp '.:{JARS}' shop.Shop",
         "/orders/7",
         60,
     ),
@@ -99,7 +104,8 @@ def main() -> None:
     options = parser.parse_args()
     enter_namespaces()
     print(
-        "| Service | First in `diff` | First in the viewer | Pairs of one build with no change |\n|---|---|---|---|"
+        "| Service | First in `diff` | First in the viewer | Pairs of one build with no change |\n"
+        "|---|---|---|---|"
     )
     with tempfile.TemporaryDirectory() as scratch, open(os.devnull, "wb") as log:
         for name in options.services:

@@ -105,7 +105,10 @@ impl Opener {
             CodeKind::Vdso => self.vdso.clone().ok_or(NoImage::Invalid)?,
             CodeKind::File => self.open(code, tasks, world)?,
         };
-        let start = executable.elf.mapped_address(code.mapping.offset).ok_or(NoImage::Invalid)?;
+        // A .NET program in a single file has its assemblies after the last segment.
+        let without_segment =
+            || executable.elf.exported("DotNetRuntimeInfo").map_or(NoImage::Invalid, |_| NoImage::Generated);
+        let start = executable.elf.mapped_address(code.mapping.offset).ok_or_else(without_segment)?;
         Ok(code.image.get_or_init(|| Image { executable, start }))
     }
 
@@ -142,6 +145,7 @@ impl Opener {
                 self.seen.insert(key, (executable.id, now));
                 Ok(executable)
             }
+            Err(Error::ReadyToRun) => Err(NoImage::Generated),
             Err(Error::NotElf) if mapping.path.starts_with(b"/memfd:") || mapping.is_jitdump() => {
                 Err(NoImage::Generated)
             }

@@ -118,6 +118,11 @@ impl Regions {
         self.0.iter().map(|region| &region.code.mapping).find(|mapping| mapping.is_jitdump()).cloned()
     }
 
+    pub fn shared_code(&self) -> Option<Range<ProcessAddress>> {
+        let shared = self.0.iter().filter(|region| region.is_anonymous() && region.code.mapping.inode != 0);
+        shared.map(|region| region.start..region.end).reduce(|first, last| first.start..last.end)
+    }
+
     pub fn all(&self) -> &[Region] {
         &self.0
     }

@@ -5,6 +5,7 @@
 mod cache;
 mod frames;
 mod inspected;
+mod interpreted;
 pub mod jit;
 mod machine_code;
 mod objects;
@@ -43,11 +44,22 @@ runtimes! {
     python,
     v8,
     hotspot,
+    ruby,
+    php,
+    perl,
     beam,
     dotnet,
+    luajit,
+    pypy,
     #[cfg(feature = "testing")] toy,
 }
 
-pub fn is_supported(name: &str) -> bool {
-    RUNTIMES.iter().any(|(known, _)| *known == name)
+/// The table by which a version of a runtime is read, for the tests that compare it with that version's headers.
+pub fn offsets(runtime: &str, version: &str) -> Option<String> {
+    match runtime {
+        "perl" => Some(perl::offsets(version.strip_prefix("5.")?.parse().ok()?)),
+        "php" => php::offsets(version),
+        "ruby" => Some(ruby::offsets()),
+        _ => None,
+    }
 }

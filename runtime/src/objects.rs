@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use bytemuck::Pod;
-use profcol_process::Memory;
+use profcol_process::{AddressSpace, Memory};
 use profcol_sys::{ProcessAddress, Timestamp};
 
 use crate::Walked;
@@ -14,6 +14,9 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// What may be read for one sample. A read counts as at least `BYTES_PER_READ`, which limits their number too.
 const BUDGET_BYTES: usize = 96 << 20;
 const BYTES_PER_READ: usize = 2048;
+
+/// Of a name or a path.
+pub(crate) const MAX_NAME_BYTES: u64 = 4096;
 
 /// `mix` in `checks.h`.
 pub(crate) fn mix(hash: u64, word: u64) -> u64 {
@@ -41,6 +44,42 @@ pub(crate) fn read_array<T: Pod>(
 pub(crate) fn read_c_string(memory: &dyn Memory, address: ProcessAddress) -> Option<String> {
     let bytes: [u8; 64] = read_value(memory, address)?;
     Some(String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next()?).into_owned())
+}
+
+pub(crate) fn read_text(memory: &dyn Memory, address: ProcessAddress, bytes: u64) -> Option<String> {
+    read_array(memory, address, bytes, MAX_NAME_BYTES)
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Gives nothing if there is no zero within about `most` bytes.
+pub(crate) fn read_until_zero(
+    memory: &dyn Memory,
+    mut address: ProcessAddress,
+    most: usize,
+) -> Option<Vec<u8>> {
+    const STEP: u64 = 256;
+    let mut text = Vec::new();
+    while text.len() < most {
+        // An aligned read does not reach into the next page.
+        let part: Vec<u8> = read_array(memory, address, STEP - address.0 % STEP, STEP)?;
+        let end = memchr::memchr(0, &part);
+        text.extend(&part[..end.unwrap_or(part.len())]);
+        if end.is_some() {
+            return Some(text);
+        }
+        address = address + part.len() as u64;
+    }
+    None
+}
+
+/// How many of `count` sorted entries hold, as for a slice. A read can fail.
+pub(crate) fn partition_point(count: u64, holds: impl Fn(u64) -> Option<bool>) -> Option<u64> {
+    let (mut low, mut high) = (0, count);
+    while low < high {
+        let middle = low.midpoint(high);
+        (low, high) = if holds(middle)? { (middle + 1, high) } else { (low, middle) };
+    }
+    Some(low)
 }
 
 /// A copy of an object's first bytes.
@@ -90,20 +129,52 @@ impl Reader {
         if keys.is_empty() || walked.time < self.next_read {
             return Vec::new();
         }
-        let found = walked.process.own_memory().and_then(|memory| {
-            memory.inspect(move |memory| {
-                let memory = Budgeted { memory, left: Cell::new(BUDGET_BYTES) };
-                let within_budget =
-                    |key| Some(read(&memory, &key)).filter(|_| memory.left.get() > 0).map(|it| (key, it));
-                keys.into_iter().map_while(within_budget).collect::<Vec<_>>()
-            })
-        });
-        let found = found.unwrap_or_default();
+        let found = walked
+            .process
+            .own_memory()
+            .and_then(|memory| within_budget(memory, keys, read))
+            .unwrap_or_default();
         if found.is_empty() {
             self.next_read = walked.time + RETRY_INTERVAL;
         }
         found
     }
+
+    /// The same for what has a check. What a fork no longer has, its parent may.
+    pub fn read_inherited<K: Clone + Send + 'static, V: Send + 'static>(
+        &mut self,
+        walked: &Walked<'_>,
+        mut keys: Vec<K>,
+        read: impl Fn(&dyn Memory, &K) -> Option<V> + Clone + Send + 'static,
+    ) -> Vec<(K, Option<V>)> {
+        if keys.is_empty() || walked.time < self.next_read {
+            return Vec::new();
+        }
+        let (mut all, mut memories, mut has_answer) = (Vec::new(), walked.process.memories(), false);
+        while let Some(memory) = (!keys.is_empty()).then(|| memories.next()).flatten() {
+            let Some(found) = within_budget(memory, keys.clone(), read.clone()) else { continue };
+            let (known, absent): (Vec<_>, Vec<_>) = found.into_iter().partition(|(_, value)| value.is_some());
+            (keys, has_answer) = (absent.into_iter().map(|(key, _)| key).collect(), true);
+            all.extend(known);
+        }
+        if !has_answer {
+            self.next_read = walked.time + RETRY_INTERVAL;
+        }
+        all.extend(keys.into_iter().map(|key| (key, None)));
+        all
+    }
+}
+
+fn within_budget<K: Send + 'static, V: Send + 'static>(
+    memory: &AddressSpace,
+    keys: Vec<K>,
+    read: impl Fn(&dyn Memory, &K) -> V + Send + 'static,
+) -> Option<Vec<(K, V)>> {
+    memory.inspect(move |memory| {
+        let memory = Budgeted { memory, left: Cell::new(BUDGET_BYTES) };
+        let read_one = |key| Some(read(&memory, &key)).filter(|_| memory.left.get() > 0).map(|it| (key, it));
+        keys.into_iter().map_while(read_one).collect()
+    })
 }
 
 /// Memory that has a little of everything at each address: small numbers, pointers into itself, and noise.

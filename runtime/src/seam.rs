@@ -49,6 +49,8 @@ pub struct Loaded<'a> {
     pub process: &'a Inspected<'a>,
     pub bias: LoadBias,
     pub uses_musl: bool,
+    /// From the first to the last of the generated code in memory that it shares with other processes.
+    pub shared_code: &'a dyn Fn() -> Option<Range<ProcessAddress>>,
 }
 
 /// A runtime as one executable has it.

@@ -1,5 +1,8 @@
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use profcol_sys::{FileOffset, ProcessAddress};
 
@@ -26,8 +29,11 @@ pub enum CodeKind {
 
 impl CodeMapping {
     pub fn kind(&self) -> CodeKind {
+        // .NET and Erlang map their code twice, to write through the other mapping.
         let is_shared_memory =
-            [&b"/dev/zero"[..], b"/SYSV", b"/anon_hugepage"].iter().any(|p| self.path.starts_with(p));
+            [&b"/dev/zero"[..], b"/SYSV", b"/anon_hugepage", b"/memfd:doublemapper", b"/memfd:vmem"]
+                .iter()
+                .any(|p| self.path.starts_with(p));
         match &self.path[..] {
             b"[vdso]" => CodeKind::Vdso,
             _ if self.inode == 0 || is_shared_memory => CodeKind::Anonymous,
@@ -63,10 +69,15 @@ impl CodeMapping {
     }
 
     fn parse(line: &[u8]) -> Option<Self> {
+        let has_code = line.split(|byte| *byte == b' ').nth(1)?.contains(&b'x');
+        has_code.then(|| Self::parse_any(line))?
+    }
+
+    fn parse_any(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |byte| *byte == b' ');
         let mut field = || str::from_utf8(fields.next()?).ok();
         let (start, end) = field()?.split_once('-')?;
-        field().filter(|permissions| permissions.contains('x'))?;
+        let _permissions = field()?;
         let (offset, (major, minor), inode) = (field()?, field()?.split_once(':')?, field()?);
         let hex = |text| u64::from_str_radix(text, 16).ok();
         Some(Self {
@@ -103,6 +114,15 @@ impl Task {
             u64::from_str_radix(str::from_utf8(line.split(|byte| *byte == b'-').next()?).ok()?, 16).ok()
         };
         self.in_time(move || self.lines_of_maps()?.find_map(start_if_wanted).map(ProcessAddress))
+    }
+
+    /// The file that is mapped at an address, as code or as data.
+    pub fn path_mapped_at(self, address: ProcessAddress) -> Option<PathBuf> {
+        let mapping = self.in_time(move || {
+            self.lines_of_maps()?.filter_map(|line| CodeMapping::parse_any(&line)).find(|it| address < it.end)
+        });
+        let mapping = mapping.filter(|it| it.start <= address && it.kind() == CodeKind::File)?;
+        Some(OsStr::from_bytes(mapping.file_path()).into())
     }
 
     fn lines_of_maps(self) -> Option<impl Iterator<Item = Vec<u8>>> {

@@ -59,6 +59,10 @@ impl Task {
         self.in_time(move || rustix::fs::open(self.path("root"), LOOK, Mode::empty()).ok())
     }
 
+    pub fn working_directory(self) -> Option<std::path::PathBuf> {
+        self.in_time(move || std::fs::read_link(self.path("cwd")).ok())
+    }
+
     /// The map that the process has written under its own id into its own `/tmp`, since it `started`.
     pub fn perf_map(self, started: SystemTime) -> Option<Handle> {
         self.in_time(move || {

@@ -1,6 +1,7 @@
 //! `/proc` as a trait, so that tests can play any order of events.
 
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use profcol_executable::Handle;
@@ -28,11 +29,13 @@ macro_rules! questions {
 questions! {
     fn code_mappings() -> Option<Vec<CodeMapping>>;
     fn find_mapping(prefixes: &'static [&[u8]]) -> Option<ProcessAddress>;
+    fn path_mapped_at(address: ProcessAddress) -> Option<PathBuf>;
     fn mapped_pages() -> Option<u64>;
     fn address_space() -> Option<AddressSpace>;
     fn open_mapped(mapping: &CodeMapping, mapped_at: SystemTime) -> Option<Handle>;
     fn perf_map(started: SystemTime) -> Option<Handle>;
     fn root() -> Option<OwnedFd>;
+    fn working_directory() -> Option<PathBuf>;
     fn executable_path() -> Option<Vec<u8>>;
     fn started_as() -> Option<String>;
     fn program_sizes() -> Option<[u64; 2]>;

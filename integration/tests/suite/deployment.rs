@@ -6,13 +6,15 @@ use crate::chains::BUILD_SHAPES;
 use crate::spans::{BUILD_WORK, instrumented_python};
 
 pub fn add(suite: &mut Suite) {
-    tests!(suite.here: targets_choose_processes_before_any_table_is_made, beside_a_go_collector, the_deb_records_a_profile);
+    tests!(suite.here: targets_choose_processes_before_any_table_is_made, beside_a_go_collector);
+    tests!(suite.on_request: the_deb_records_a_profile);
     tests!(suite.in_guest: a_strict_perf_event_paranoid_has_two_cures);
     suite.on(
         Kernel::OLDEST,
         "deployment::a_strict_perf_event_paranoid_has_two_cures",
         a_strict_perf_event_paranoid_has_two_cures,
     );
+    suite.only_with_all(true);
 }
 
 fn targets_choose_processes_before_any_table_is_made(case: &Case) {

@@ -9,7 +9,6 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.here:
         node_with_a_perf_map_in_a_container,
         node_with_a_jitdump_has_lines,
-        erlang,
         a_runtime_that_cannot_be_read_is_named_with_its_cure,
         the_latest_whole_line_of_a_map_wins,
         new_code_does_not_lend_its_name_to_earlier_samples,
@@ -64,30 +63,18 @@ fn node_with_a_jitdump_has_lines(case: &Case) {
     });
 }
 
-fn erlang(case: &Case) {
-    tools::program("erlc");
-    case.shell(r#"erlc "$FIXTURES/jit/hot.erl""#);
-    let recording =
-        record(case, "erl +JPperf true +sbwt none +sbwtdcpu none +sbwtdio none -noshell -s hot main");
-    once_warm(recording).assert_share(0.95, |sample| {
-        let mut frames = sample.frames.iter().filter(|frame| frame.kind() == "beam");
-        ["hot:main/0", "hot:outer/1", "hot:middle/0", "hot:hot/2"]
-            .iter()
-            .all(|name| frames.any(|frame| frame.name == *name))
-    });
-}
-
 fn a_runtime_that_cannot_be_read_is_named_with_its_cure(case: &Case) {
+    case.shell(BUILD_GENERATE);
     case.write("profcol.yaml", TO_FILE);
     case.sandbox(
         "start profcol profcol
-        erl -noshell -eval 'io:format(\"1\"), (fun L() -> L() end)()' >erl.out & await test -s erl.out
+        ./generate unnamed &
         profcol explain $! --duration 500ms >explain; profcol record --pid $! --duration 500ms -o out.otlp 2>record
         profcol top --duration 500ms >top; await grep -q 'frames cannot all be read' profcol.log; stop profcol",
     );
     for file in ["explain", "record", "top", "profcol.log"] {
         assert!(
-            case.read(file).contains("Erlang; its code has no names: start erl with +JPperf true"),
+            case.read(file).contains("its code has no names: its runtime has to write /tmp/perf-PID.map"),
             "{}",
             case.read(file)
         );
@@ -99,7 +86,7 @@ fn a_runtime_that_cannot_be_read_is_named_with_its_cure(case: &Case) {
             case.read(file)
         );
     }
-    assert!(case.recording("out.otlp").samples[0].resource["profcol.runtime.problem"].contains("+JPperf"));
+    assert!(case.recording("out.otlp").samples[0].resource["profcol.runtime.problem"].contains("jitdump"));
 }
 
 fn generate(case: &Case, kind: &str) -> Recording {

@@ -9,10 +9,10 @@ use crate::resilience::TO_FILE;
 pub fn add(suite: &mut Suite) {
     tests!(suite.here:
         a_node_agent_follows_restarts_deletions_and_annotations,
-        the_image_runs_as_a_sidecar_with_the_manifests_capabilities,
         without_the_api_profiles_flow_and_a_new_token_is_picked_up,
         without_the_api_containerd_names_the_pods,
     );
+    tests!(suite.on_request: the_image_runs_as_a_sidecar_with_the_manifests_capabilities);
     tests!(suite.on_request: the_cache_empties_after_5000_pods);
     tests!(suite.on_request: the_helm_chart_starts_and_profiles);
 }

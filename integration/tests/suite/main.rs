@@ -6,11 +6,14 @@ mod commands;
 mod correlation;
 mod deployment;
 mod diagnosis;
+mod dotnet;
 mod endurance;
+mod erlang;
 mod export;
 mod files;
 mod identity;
 mod interop;
+mod interpreters;
 mod java;
 mod jit;
 mod kubernetes;
@@ -52,6 +55,9 @@ fn main() -> std::process::ExitCode {
         java::add,
         node::add,
         python::add,
+        interpreters::add,
+        erlang::add,
+        dotnet::add,
         waits::add,
         names::add,
         native::add,

@@ -124,7 +124,13 @@ impl Runtimes {
             attached.entries.iter_mut().filter(|it| !it.instance.is_settled() || it.instance.is_watching())
         {
             let bias = entry.place.map(|(_, bias)| bias).unwrap_or_default();
-            entry.instance.refresh(&Loaded { process: &inspected, bias, uses_musl: attached.uses_musl });
+            let shared_code = &|| process.regions.shared_code();
+            entry.instance.refresh(&Loaded {
+                process: &inspected,
+                bias,
+                uses_musl: attached.uses_musl,
+                shared_code,
+            });
         }
         attached.hurry_for_changes(world.clock.now());
         if let Some(resource) = attached.entries.iter_mut().find_map(|entry| entry.instance.take_resource()) {
@@ -168,7 +174,13 @@ impl Runtimes {
                     (RUNTIMES[*id].0, code.image().map(|image| (image.executable.id, code.bias())));
                 attached.has_perf_map_reader |= runtime.reads_perf_maps();
                 let is_it = |other: &Entry| other.runtime == *id && other.place == place;
-                let loaded = Loaded { process: inspected, bias: code.bias(), uses_musl: attached.uses_musl };
+                let shared_code = &|| process.regions.shared_code();
+                let loaded = Loaded {
+                    process: inspected,
+                    bias: code.bias(),
+                    uses_musl: attached.uses_musl,
+                    shared_code,
+                };
                 if options.disabled.iter().any(|off| off == name) {
                     attached.turned_off.extend((!attached.turned_off.contains(&name)).then_some(name));
                 } else if let Some(position) = earlier.iter().position(is_it) {
@@ -233,6 +245,7 @@ impl Runtimes {
         }
         let (inspected, regions, claims) =
             (inspect(process, subject, world), &process.regions, process.runtimes.claims().clone());
+        let gaps = |gap: Gap| stack.raw_frames.iter().filter(move |raw| raw.fingerprint == gap as u32);
         let is_unclaimed = |address| regions.is_generated(address) && claims.at(address).is_none();
         let walked = Walked {
             process: &inspected,
@@ -240,6 +253,8 @@ impl Runtimes {
             addresses: &stack.frames,
             stack_pointers: &stack.stack_pointers,
             is_whole: *end == End::Outermost,
+            has_no_caller: matches!(*end, End::BadFrame | End::NoFramePointer),
+            gap: gaps(Gap::Unwalked).next().map(|raw| raw.frame as usize + 1),
             is_generated: process.runs_generated_code.then_some(&is_unclaimed),
             file_at: &|address| {
                 let code = &regions.find(address)?.code;
@@ -265,7 +280,6 @@ impl Runtimes {
             );
         }
         self.caches.make_room();
-        let gaps = |gap: Gap| stack.raw_frames.iter().filter(move |raw| raw.fingerprint == gap as u32);
         let is_unsure = gaps(Gap::Unsure).next().is_some();
         resolved.frames.extend(gaps(Gap::Unwalked).map(|raw| Frame {
             native: raw.frame as usize + 1,
@@ -274,6 +288,9 @@ impl Runtimes {
             line: 0,
         }));
         resolved.frames.sort_by_key(|frame| (frame.native, frame.replaces));
+        if resolved.is_whole {
+            *end = End::Outermost;
+        }
         if let Some(count) = resolved.unreliable_from {
             stack.truncate(count);
             resolved.frames.retain(|frame| frame.native < count);
@@ -312,6 +329,8 @@ impl Runtimes {
             addresses: &[],
             stack_pointers: &[],
             is_whole: true,
+            has_no_caller: false,
+            gap: None,
             is_generated: has_generated_code.then_some(&|_| false),
             file_at: &|_| None,
             jitdump: &|| regions.jitdump(),

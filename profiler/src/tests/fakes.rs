@@ -155,6 +155,14 @@ impl Procfs for FakeProcfs {
         None
     }
 
+    fn path_mapped_at(&self, _: Task, _: ProcessAddress) -> Option<std::path::PathBuf> {
+        None
+    }
+
+    fn working_directory(&self, _: Task) -> Option<std::path::PathBuf> {
+        None
+    }
+
     fn mapped_pages(&self, _: Task) -> Option<u64> {
         None
     }

@@ -88,6 +88,7 @@ enum Runtime {
     Go,
     Beam,
     Luajit,
+    Pypy,
     #[serde(rename = "thread_context")]
     ThreadContext,
 }
@@ -178,14 +179,14 @@ impl Config {
     pub(crate) fn resolved(&self, context: &mut Context<'_>) -> Result<Self, Invalid> {
         let mut config = self.clone();
         let thresholds = Invalid::all(self.probes.iter().map(|probe| probe.threshold(context)));
-        let checks = Invalid::all([self.check(context), config.apply_tracers(context)]);
+        let checks = Invalid::all([self.check(context), config.apply_tracers()]);
         let (_, thresholds) = Invalid::both(checks, thresholds.map_err(|error| error.under("probes")))?;
         config.off_cpu_threshold = thresholds.last().copied().unwrap_or(self.off_cpu_threshold);
         Ok(config)
     }
 
     /// What `tracers` does not list is off. There `go` stands for Go's names, and `labels` for its labels.
-    fn apply_tracers(&mut self, context: &mut Context<'_>) -> Result<(), Invalid> {
+    fn apply_tracers(&mut self) -> Result<(), Invalid> {
         let Some(listed) = &self.tracers else { return Ok(()) };
         let listed: Vec<_> = listed.iter().map(|name| name.to_lowercase()).collect();
         let languages = Runtime::LANGUAGES.map(Runtime::name);
@@ -193,9 +194,6 @@ impl Config {
         for name in &listed {
             let advice = format!("unknown tracer `{name}`; {}", profcol_config::suggestion(name, known()));
             Invalid::unless(known().any(|it| it == name), "tracers", advice)?;
-            if languages.contains(name) && !profcol_runtime::is_supported(name) {
-                context.warn("tracers", format!("profcol has no unwinder for `{name}`"));
-            }
         }
         let is_off = |name: &str| !listed.iter().any(|it| it == name || it == "all");
         for runtime in Runtime::LANGUAGES {
@@ -262,11 +260,6 @@ impl Config {
         self.pinned_cpus().map_err(|message| Invalid::new("pin_cpu_ids", message))?;
         for (runtime, settings) in self.interpreters.iter().filter(|(runtime, _)| **runtime != Runtime::Go) {
             let key = |name| format!("interpreters.{}.{name}", runtime.name());
-            Invalid::unless(
-                settings.disabled != Some(false) || profcol_runtime::is_supported(&runtime.name()),
-                &key("disabled"),
-                "profcol has no unwinder for this runtime; remove the key",
-            )?;
             Invalid::unless(settings.labels.is_none(), &key("labels"), "only Go has labels")?;
             Invalid::unless(settings.symbolization.is_none(), &key("symbolization"), "only Go has this key")?;
         }

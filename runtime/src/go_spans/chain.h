@@ -154,8 +154,7 @@ GLOBAL int go_note_word(u32 slot, u64 offset, u64 word) {
     if (!walk)
         return 0;
     struct go_scan *scan = GO_SCAN(walk);
-    u64 at = scan->address + offset, count = scan->context_count;
-    OPAQUE(count);
+    u64 at = scan->address + offset;
     if (word - scan->low < scan->high - scan->low) {
         struct go_pointer *pointer = (void *)next_words(walk, sizeof(*pointer));
         if (pointer) {
@@ -165,11 +164,15 @@ GLOBAL int go_note_word(u32 slot, u64 offset, u64 word) {
     } else if (!go_is_context(GO_SPANS(walk), word)) {
         if (go_may_be_span(walk, word))
             go_add_span(slot, scan->high - at, word);
-    } else if (count < MAX_CONTEXTS) {
+    } else {
         u64 next = offset + 8;
         OPAQUE(next);
         bool is_in_window = next <= WINDOW_BYTES - 8 && next < walk->scratch[0];
         u64 address = is_in_window ? *(u64 *)(walk->window + next) : user_word(at + 8);
+        u64 count = scan->context_count;
+        OPAQUE(count);
+        if (count >= MAX_CONTEXTS)
+            return 0;
         scan->contexts[count] = (struct go_context){at, word, address};
         scan->context_count += address != 0;
     }

@@ -35,7 +35,11 @@ fn decode_name(bytes: &[u8]) -> String {
 }
 
 /// Gives a `Symbol` and its text, by the offsets of its length and its body.
-pub(crate) fn read_symbol(memory: &dyn Memory, address: ProcessAddress, [length, body]: [u16; 2]) -> Option<(Object, String)> {
+pub(crate) fn read_symbol(
+    memory: &dyn Memory,
+    address: ProcessAddress,
+    [length, body]: [u16; 2],
+) -> Option<(Object, String)> {
     let read = |bytes| Object::read(memory, address, bytes);
     let mut symbol = read(USUAL_BYTES).or_else(|| read(body))?;
     let end = body.checked_add(symbol.field::<u16>(length)?.min(MAX_NAME_BYTES))?;

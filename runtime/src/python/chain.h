@@ -2,6 +2,7 @@
 // The chain of CPython frames of the running thread. `reader.rs` names them.
 #pragma once
 #include "thread.h"
+#include <interpreter.h>
 
 #define FRAME_BYTES 112
 #define CODE_BYTES 160
@@ -9,9 +10,7 @@
 
 struct python_walk {
     u64 c_frame;
-    u64 steps;
-    // Brent's method: a chain that meets this frame again is a cycle.
-    u64 marked_frame;
+    struct cycle_finder cycle;
     u64 last_filename;
     u64 last_filename_hash;
     u64 end;
@@ -74,13 +73,11 @@ GLOBAL u64 python_add_frame(u32 slot, u64 frame) {
         return 0;
     const struct python_offsets *python = PYTHON_OFFSETS(walk);
     struct python_walk *state = (void *)walk->scratch;
-    if (frame == state->marked_frame) {
+    if (is_cycle(&state->cycle, frame)) {
         state->end = PYTHON_END_CYCLIC;
         return 0;
     }
-    state->steps++;
-    if (!(state->steps & (state->steps - 1)))
-        state->marked_frame = frame;
+
     u64 bytes = python->frame_bytes;
     OPAQUE(bytes);
     if (bytes > FRAME_BYTES || !next_words(walk, 32) || read_user(walk->window, bytes, frame))

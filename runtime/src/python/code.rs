@@ -5,18 +5,31 @@ use profcol_sys::ProcessAddress;
 
 use super::abi::PythonStyle;
 use super::layout::Layout;
+use super::lines;
+use crate::cache;
+use crate::interpreted::{Code, Key, Language};
 use crate::objects::mix;
 
 const CODE_BYTES: usize = 160;
 const MAX_CHARACTERS: u64 = 4096;
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 20;
 
-pub(super) struct Code {
-    pub name: String,
-    pub file: String,
-    pub first_line: u32,
-    /// It is empty if it is over the limit.
-    pub lines: Box<[u8]>,
+impl Language for Layout {
+    const KIND: &'static str = "cpython";
+    const UNKNOWN: &'static str = "[unknown Python code]";
+
+    fn read(&self, memory: &dyn Memory, key: Key) -> Option<Code> {
+        let code = read(self, memory, ProcessAddress(key.object), key.check)?;
+        // 3.13 and later put a frame under `__init__`, which Python hides too.
+        Some(if code.file == "__init__" { Code::default() } else { code })
+    }
+
+    fn line(&self, code: &cache::Code, position: u32) -> u32 {
+        match position as i32 {
+            -1 => code.function.start_line,
+            position => lines::line_at(self.minor, &code.lines, code.function.start_line, position),
+        }
+    }
 }
 
 fn bytes(memory: &dyn Memory, address: ProcessAddress, len: u64) -> Option<Vec<u8>> {
@@ -55,7 +68,7 @@ fn string(layout: &Layout, memory: &dyn Memory, address: ProcessAddress) -> Opti
 }
 
 /// Gives nothing unless the object at `address` is still the one of which BPF took the `hash`.
-pub(super) fn read(layout: &Layout, memory: &dyn Memory, address: ProcessAddress, hash: u32) -> Option<Code> {
+fn read(layout: &Layout, memory: &dyn Memory, address: ProcessAddress, hash: u32) -> Option<Code> {
     let (offsets, object) = (&layout.offsets, bytes(memory, address, CODE_BYTES as u64)?);
     let pointer = |offset| field(&object, offset).map(u64::from_le_bytes).map(ProcessAddress);
     let number = |offset| field(&object, offset).map(u32::from_le_bytes);

@@ -26,11 +26,8 @@ pub(crate) struct Interpreter {
     pub usual_key: Cell<u32>,
 }
 
-/// An interpreter whose frames cannot be read, and why.
-#[derive(Clone)]
-pub(crate) struct Unknown(pub String);
-
-pub(crate) fn examine(executable: &Executable) -> Option<Result<Interpreter, Unknown>> {
+/// The error says why its frames cannot be read.
+pub(crate) fn examine(executable: &Executable) -> Option<Result<Interpreter, String>> {
     let elf = &executable.elf;
     // A program that embeds Python need not export it.
     let section = elf.section(".PyRuntime");
@@ -51,7 +48,7 @@ pub(crate) fn examine(executable: &Executable) -> Option<Result<Interpreter, Unk
                 .into_iter()
                 .find_map(|(name, minor)| symbol(name).map(|_| minor))
         });
-    let unknown = |why: &str| Some(Err(Unknown(why.to_owned())));
+    let unknown = |why: &str| Some(Err(why.to_owned()));
     let (Some(minor), Some(runtime)) = (minor, runtime) else {
         return unknown("it is older than 3.9, or embedded without any symbols");
     };
@@ -72,7 +69,9 @@ pub(crate) fn examine(executable: &Executable) -> Option<Result<Interpreter, Unk
 impl Interpreter {
     /// Finding all of it takes decoding its instructions.
     pub(super) fn with_evaluator(self, elf: &Elf) -> Self {
-        let evaluator = self.evaluator_symbol.map(|function| machine_code::whole_function(elf, &function));
+        let evaluator = self
+            .evaluator_symbol
+            .map(|function| machine_code::whole_function(elf, machine_code::extent_of(&function)));
         Self { evaluator: evaluator.unwrap_or_default(), ..self }
     }
 }

@@ -13,19 +13,17 @@ use std::rc::Rc;
 
 use profcol_executable::Executable;
 
-use self::interpreter::Unknown;
 pub(crate) use self::interpreter::{Interpreter, examine};
 pub(crate) use self::thread::WayToThread;
-use crate::{
-    Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked,
-};
+use crate::interpreted::Unknown;
+use crate::{Definition, Instance, Loaded, NotReady, Options, Runtime};
 
 pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::NONE };
 
 fn recognize(executable: &Executable, _: &Options) -> Option<Rc<dyn Runtime>> {
     Some(match examine(executable)? {
         Ok(interpreter) => Rc::new(interpreter.with_evaluator(&executable.elf)),
-        Err(unknown) => Rc::new(unknown),
+        Err(reason) => Unknown::because("CPython", &reason),
     })
 }
 
@@ -38,19 +36,5 @@ pub fn python_offsets(executable: &Executable) -> Option<String> {
 impl Runtime for Interpreter {
     fn attach(self: Rc<Self>, loaded: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
         Ok(Box::new(reader::Python::new(self, loaded)))
-    }
-}
-
-impl Runtime for Unknown {
-    fn attach(self: Rc<Self>, _: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
-        Ok(Box::new((*self).clone()))
-    }
-}
-
-impl Instance for Unknown {
-    fn resolve(&mut self, _: &Walked<'_>, _: Findings<'_>, _: &mut Caches, _: &mut Resolved) {}
-
-    fn status(&mut self, _: &Walked<'_>, _: &mut Caches) -> Status {
-        Status::problem(format!("CPython, with native frames only: {}", self.0))
     }
 }

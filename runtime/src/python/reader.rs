@@ -1,29 +1,23 @@
 //! Names the Python frames that BPF found, and puts them among the native ones.
 
 use std::rc::Rc;
-use std::time::Duration;
 
-use profcol_sys::{LoadBias, ProcessAddress, Timestamp};
+use profcol_abi::ChainEntry;
+use profcol_sys::{LoadBias, ProcessAddress};
 
 use super::abi::{PYTHON_ON_C_STACK, PythonEnd, PythonEntry, PythonLayout, PythonStyle};
 use super::interpreter::Interpreter;
+use super::layout::Layout;
 use super::thread::WayToThread;
-use super::{code, lines};
-use crate::cache::{CodeCache, Owner};
-use crate::{Caches, Findings, Frame, Function, Instance, Loaded, Resolved, Status, Walked};
-
-const KIND: &str = "cpython";
-/// How long a process whose memory cannot be opened is left alone.
-const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+use crate::interpreted::{Namer, frames_in};
+use crate::{Caches, Findings, Instance, Loaded, Resolved, Status, Walked};
 
 pub(super) struct Python {
     interpreter: Rc<Interpreter>,
     bias: LoadBias,
     layout: PythonLayout,
     way: WayToThread,
-    owner: Owner,
-    unknown: Rc<Function>,
-    next_read: Timestamp,
+    namer: Namer<Layout>,
 }
 
 fn is_on_c_stack(entry: &PythonEntry) -> bool {
@@ -35,84 +29,10 @@ impl Python {
         let offsets = interpreter.layout.offsets;
         let layout =
             PythonLayout { offsets, may_use_musl: loaded.uses_musl.into(), ..PythonLayout::default() };
-        let mut python = Self {
-            interpreter,
-            bias: loaded.bias,
-            layout,
-            way: WayToThread::default(),
-            owner: Owner::default(),
-            unknown: Function::new(KIND, "[unknown Python code]", "".into(), 0),
-            next_read: Timestamp::default(),
-        };
+        let namer = Namer::new(interpreter.layout);
+        let mut python = Self { interpreter, bias: loaded.bias, layout, way: WayToThread::default(), namer };
         python.refresh(loaded);
         python
-    }
-
-    /// Reads the code objects that are not cached, and gives whether there were any.
-    fn learn(&mut self, walked: &Walked<'_>, entries: &[PythonEntry], cache: &mut CodeCache) -> bool {
-        let keys =
-            entries.iter().filter(|entry| !is_on_c_stack(entry)).map(|entry| (entry.address, entry.check));
-        let mut missing: Vec<_> =
-            keys.filter(|&(address, check)| cache.get(&self.owner, address, check).is_none()).collect();
-        if missing.is_empty() || walked.time < self.next_read {
-            return false;
-        }
-        missing.sort_unstable();
-        missing.dedup();
-        self.next_read = walked.time + RETRY_INTERVAL;
-        // The code that a memory has been asked for in vain.
-        let mut absent = Vec::new();
-        for memory in walked.process.memories() {
-            self.next_read = Timestamp::default();
-            let (layout, wanted, mut budget) = (self.interpreter.layout, missing.clone(), cache.limit / 2);
-            let found = memory.inspect(move |memory| {
-                let within_budget = |(address, check)| {
-                    let code = code::read(&layout, memory, ProcessAddress(address), check);
-                    budget =
-                        budget.checked_sub(code.as_ref().map_or(0, |it| it.lines.len() + it.file.len()))?;
-                    Some(code)
-                };
-                wanted.into_iter().map_while(within_budget).collect::<Vec<_>>()
-            });
-            let mut found = found.into_iter().flatten();
-            missing.retain(|&(address, check)| {
-                let Some(answer) = found.next() else { return true };
-                let Some(code) = answer else {
-                    absent.push((address, check));
-                    return true;
-                };
-                let function = Function::new(KIND, &code.name, cache.file(&code.file), code.first_line);
-                cache.insert(&self.owner, address, check, function, code.lines);
-                false
-            });
-            if missing.is_empty() {
-                break;
-            }
-        }
-        for (address, check) in absent.into_iter().filter(|key| missing.binary_search(key).is_ok()) {
-            cache.insert(&self.owner, address, check, self.unknown.clone(), Box::default());
-        }
-        true
-    }
-
-    /// Gives nothing for the frame that 3.13 and later put under `__init__`, which Python hides too.
-    fn frame(&self, entry: &PythonEntry, native: usize, cache: &mut CodeCache) -> Option<Frame> {
-        let (function, line) = match cache.get(&self.owner, entry.address, entry.check) {
-            None => (self.unknown.clone(), 0),
-            Some(code) => {
-                let line = code.line_at(entry.position, |code| match entry.position as i32 {
-                    -1 => code.function.start_line,
-                    position => lines::line_at(
-                        self.interpreter.layout.minor,
-                        &code.lines,
-                        code.function.start_line,
-                        position,
-                    ),
-                });
-                (code.function.clone(), line)
-            }
-        };
-        (&*function.file != "__init__").then_some(Frame { native, replaces: false, function, line })
     }
 
     fn is_evaluator(&self, address: ProcessAddress) -> bool {
@@ -121,8 +41,7 @@ impl Python {
 
     /// The native frames that run `count` Python frames, one each.
     fn evaluators(&self, walked: &Walked<'_>, count: usize) -> Vec<usize> {
-        let mut found: Vec<_> =
-            (0..walked.addresses.len()).filter(|at| self.is_evaluator(walked.addresses[*at])).collect();
+        let mut found = frames_in(walked, &self.interpreter.evaluator, self.bias);
         // The innermost has not linked its frame yet, or has unlinked it.
         if walked.is_whole && found.len() == count + 1 && found[0] <= 2 {
             found.remove(0);
@@ -130,23 +49,21 @@ impl Python {
         found
     }
 
-    /// Adds a frame for each entry, below the native frame that runs it.
-    fn place(
-        &self,
-        walked: &Walked<'_>,
-        entries: &[PythonEntry],
-        cache: &mut CodeCache,
-        frames: &mut Vec<Frame>,
-    ) {
+    /// Gives each entry with the native frame that runs it.
+    fn place(&self, walked: &Walked<'_>, entries: &[PythonEntry]) -> Vec<(ChainEntry, usize)> {
         let outside = walked.addresses.len();
+        let widened = |it: &PythonEntry| ChainEntry {
+            object: it.address,
+            owner: 0,
+            position: it.position,
+            check: it.check,
+        };
         if self.layout.offsets.style == PythonStyle::CallPerFrame as u8 {
             let natives =
                 self.evaluators(walked, entries.len()).into_iter().chain(std::iter::repeat(outside));
-            frames.extend(
-                entries.iter().zip(natives).filter_map(|(entry, native)| self.frame(entry, native, cache)),
-            );
-            return;
+            return entries.iter().map(widened).zip(natives).collect();
         }
+        let mut placed = Vec::with_capacity(entries.len());
         let mut native = 0;
         for run in entries.split_inclusive(is_on_c_stack) {
             let (run, on_stack) = match run {
@@ -156,9 +73,10 @@ impl Python {
             if !run.is_empty() {
                 native =
                     on_stack.and_then(|address| walked.frame_holding(address, native)).unwrap_or(outside);
-                frames.extend(run.iter().filter_map(|entry| self.frame(entry, native, cache)));
+                placed.extend(run.iter().map(|entry| (widened(entry), native)));
             }
         }
+        placed
     }
 }
 
@@ -208,21 +126,11 @@ impl Instance for Python {
             return;
         }
         let (entries, first) = (bytemuck::try_cast_slice(words).unwrap_or_default(), into.frames.len());
-        let unnamed = |frames: &[Frame], unknown: &Function| {
-            frames.iter().filter(|it| it.function.id == unknown.id).count()
-        };
-        into.frames.reserve(entries.len());
-        self.place(walked, entries, &mut caches.code, &mut into.frames);
-        if unnamed(&into.frames[first..], &self.unknown) > 0 && self.learn(walked, entries, &mut caches.code)
-        {
-            into.frames.truncate(first);
-            self.place(walked, entries, &mut caches.code, &mut into.frames);
-        }
+        self.namer.add(walked, &self.place(walked, entries), &mut caches.code, into);
         let added = &into.frames[first..];
         // A sample in the instructions that link a frame can find a chain that belongs to no native frame.
         into.is_cut |=
             walked.is_whole && added.last().is_some_and(|frame| frame.native == walked.addresses.len());
-        into.unnamed += unnamed(added, &self.unknown);
     }
 
     fn status(&mut self, _: &Walked<'_>, _: &mut Caches) -> Status {

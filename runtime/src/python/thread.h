@@ -2,10 +2,7 @@
 // Finds the state of the running thread.
 #pragma once
 #include <chain.h>
-
-#define GLIBC_KEY_BLOCKS 0x510
-#define GLIBC_KEYS_PER_BLOCK 32
-#define MUSL_KEYS 0x80
+#include <thread_keys.h>
 
 // Python's id of a thread is its thread pointer, which rules out whatever else a guess may lead to.
 INLINE u64 python_if_own(const struct walk *walk, u64 thread_id, u64 state) {
@@ -18,9 +15,7 @@ INLINE u64 python_thread_state(const struct walk *walk, u64 key, const struct tl
     u64 thread = walk->thread_pointer;
     if (variable->kind)
         return python_if_own(walk, thread_id, user_word(tls_address(variable, thread)));
-    u64 block = user_word(thread + GLIBC_KEY_BLOCKS + key / GLIBC_KEYS_PER_BLOCK * 8);
-    u64 state =
-        block ? python_if_own(walk, thread_id, user_word(block + key % GLIBC_KEYS_PER_BLOCK * 16 + 8)) : 0;
+    u64 state = python_if_own(walk, thread_id, thread_specific(thread, key, 0));
     // musl moved its array in 1.2.2.
 #pragma nounroll
     for (u64 place = MUSL_KEYS; !state && may_use_musl && place <= MUSL_KEYS + 16; place += 8)
