@@ -217,7 +217,7 @@ bash 15 [000] 53.000000001: sched:sched_switch: prev_comm=bash
                 "1 sched:sched_switch bash 15: g"
             ]
         );
-        assert!(decode(&format!("{text}\nhello")).unwrap_err().to_string().contains("line 12"));
+        assert!(decode(&format!("{text}\nhello\n")).unwrap_err().to_string().contains("line 12"));
         assert!(decode(&text[..text.len() - 4]).unwrap_err().to_string().contains("cut short"));
     }
 
