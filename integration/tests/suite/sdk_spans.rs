@@ -232,7 +232,10 @@ fn check(case: &Case) -> i64 {
     all.assert_share(1.0, |sample| {
         sample.link.as_ref().is_none_or(|(trace, _)| ["aa", "bb", "cc"].contains(&&trace[..2]))
     });
-    for wanted in ["a", "b"].into_iter().chain(case.path("go.mod").exists().then_some("rpc")) {
+    // The gRPC handler ignores its context. In the older build no frame keeps it, so there is no link to find.
+    let keeps_context =
+        std::fs::read_to_string(case.path("go.mod")).is_ok_and(|it| !it.contains("sdk v1.39"));
+    for wanted in ["a", "b"].into_iter().chain(keeps_context.then_some("rpc")) {
         inside
             .only(|sample| route(sample) == Some(wanted))
             .assert_share(0.99, |sample| sample.link.is_some());
