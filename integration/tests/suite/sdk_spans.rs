@@ -142,7 +142,9 @@ fn python(case: &Case, age: &str, command: &str) -> String {
 }
 
 fn go(case: &Case, age: &str, flags: &str) -> String {
+    // In the older build no frame of gRPC's keeps the context, so there the handler has a use for it.
     let older = "export GOTOOLCHAIN=go1.24.11; rm go.mod go.sum; go mod init routes
+        sed -i 's/Check(context.Context, /Check(ctx context.Context, _ /; s/CheckResponse{}, nil/CheckResponse{}, ctx.Err()/' main.go
         go get go.opentelemetry.io/otel/sdk@v1.39.0 go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp@v1.39.0 \
             go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp@v0.64.0 \
             go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc@v0.64.0";
@@ -232,10 +234,7 @@ fn check(case: &Case) -> i64 {
     all.assert_share(1.0, |sample| {
         sample.link.as_ref().is_none_or(|(trace, _)| ["aa", "bb", "cc"].contains(&&trace[..2]))
     });
-    // The gRPC handler ignores its context. In the older build no frame keeps it, so there is no link to find.
-    let keeps_context =
-        std::fs::read_to_string(case.path("go.mod")).is_ok_and(|it| !it.contains("sdk v1.39"));
-    for wanted in ["a", "b"].into_iter().chain(keeps_context.then_some("rpc")) {
+    for wanted in ["a", "b"].into_iter().chain(case.path("go.mod").exists().then_some("rpc")) {
         inside
             .only(|sample| route(sample) == Some(wanted))
             .assert_share(0.99, |sample| sample.link.is_some());

@@ -238,7 +238,12 @@ fn top_shows_the_hottest_function_and_its_callers(case: &Case) {
     let (plain, first) = (case.read("plain"), case.read("first"));
     let hottest: Vec<_> = plain.lines().nth(2).unwrap().split_whitespace().collect();
     assert_eq!((hottest[0], hottest[3]), (r"c\u{1b}[2Jh", "three_parts"), "{plain}");
-    assert!(first.contains("\n 100.0%  inlined ") && first.contains("%  main.c:"), "{first}");
+    let first_caller = first.lines().skip_while(|line| !line.starts_with("Callers of three_parts ")).nth(1);
+    assert!(
+        first_caller.is_some_and(|line| line.starts_with(" 100.0%  inlined  "))
+            && first.contains("%  main.c:"),
+        "{first}"
+    );
     assert!(
         plain.matches(" three_parts").count() == 1 && case.read("processes").starts_with(r"service c\u{1b}")
     );
