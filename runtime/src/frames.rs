@@ -129,6 +129,13 @@ pub struct Walked<'a> {
 }
 
 impl Walked<'_> {
+    /// The positions of the frames in generated code.
+    pub(crate) fn generated(&self) -> impl Iterator<Item = usize> {
+        self.is_generated
+            .into_iter()
+            .flat_map(move |test| (0..self.addresses.len()).filter(move |at| test(self.addresses[*at])))
+    }
+
     /// The first frame from `first` on whose part of the stack holds `address`.
     pub(crate) fn frame_holding(&self, address: u64, first: usize) -> Option<usize> {
         let holds = |bounds: &[u32]| {

@@ -142,15 +142,17 @@ impl Instance for Process {
         caches: &mut Caches,
         into: &mut Resolved,
     ) {
-        let Some(is_generated) = walked.is_generated else { return };
-        let generated = || (0..walked.addresses.len()).filter(|at| is_generated(walked.addresses[*at]));
+        if walked.is_generated.is_none() {
+            return;
+        }
         if !self.is_settled() {
-            into.unreliable_from = generated().next().map(|first| first + 1);
+            into.unreliable_from = walked.generated().next().map(|first| first + 1);
         }
         let first = into.frames.len();
         self.namer.add_raw(walked, findings, &mut caches.code, into);
         into.frames[first..].iter_mut().for_each(|frame| frame.replaces = true);
-        let stubs = generated()
+        let stubs = walked
+            .generated()
             .filter(|at| findings.raw_frames.binary_search_by_key(at, |raw| raw.frame as usize).is_err());
         into.frames.extend(stubs.map(|native| Frame {
             native,

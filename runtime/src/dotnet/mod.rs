@@ -212,9 +212,9 @@ impl Instance for Process {
         caches: &mut Caches,
         into: &mut Resolved,
     ) {
-        let (Some(is_generated), cache) = (walked.is_generated, &mut caches.code) else { return };
-        let natives = (0..walked.addresses.len()).filter(|at| is_generated(walked.addresses[*at]));
-        let mut found: Vec<_> = natives.map(|native| (native, self.frame(walked, native, cache))).collect();
+        let cache = &mut caches.code;
+        let mut found: Vec<_> =
+            walked.generated().map(|native| (native, self.frame(walked, native, cache))).collect();
         let mut missing: Vec<_> =
             found.iter().filter(|it| it.1.is_none()).map(|it| walked.addresses[it.0].0).collect();
         if !missing.is_empty() {

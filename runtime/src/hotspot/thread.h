@@ -2,10 +2,10 @@
 // Finds the VM's `Thread` of the running thread.
 #pragma once
 #include <layouts.h>
+#include <thread_keys.h>
 
 // The first block of a thread's pthread keys: in glibc's control block, or behind a pointer in musl's.
 #define GLIBC_FIRST_KEYS 0x310
-#define MUSL_KEY_ARRAY 0x80
 #define FIRST_KEYS 32
 
 GLOBAL u64 hotspot_thread_under(u32 slot, u64 key_at, u64 stack_base) {
@@ -22,7 +22,7 @@ GLOBAL u64 hotspot_thread_under(u32 slot, u64 key_at, u64 stack_base) {
 
 // It is under one of the first keys. The bounds of the stack, which it holds, tell which.
 INLINE u64 hotspot_thread(u32 slot, const struct walk *walk, u64 stack_base) {
-    u64 of_musl = user_word(walk->thread_pointer + MUSL_KEY_ARRAY), thread = 0;
+    u64 of_musl = user_word(walk->thread_pointer + MUSL_KEYS), thread = 0;
 #pragma nounroll
     for (u64 key = 0; key < FIRST_KEYS && !thread; key++) {
         thread =

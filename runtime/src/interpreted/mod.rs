@@ -48,9 +48,7 @@ pub(crate) fn frames_in(walked: &Walked<'_>, parts: &[Range<u64>], bias: LoadBia
 
 /// Shows each frame of generated code as `function`. The chain has what it stands for.
 pub(crate) fn replace_generated(walked: &Walked<'_>, function: &Rc<Function>, into: &mut Resolved) {
-    let Some(is_generated) = walked.is_generated else { return };
-    let generated = (0..walked.addresses.len()).filter(|at| is_generated(walked.addresses[*at]));
-    into.frames.extend(generated.map(|native| Frame {
+    into.frames.extend(walked.generated().map(|native| Frame {
         native,
         replaces: true,
         function: function.clone(),

@@ -156,11 +156,13 @@ impl Names {
 
 impl Instance for Names {
     fn resolve(&mut self, walked: &Walked<'_>, _: Findings<'_>, caches: &mut Caches, into: &mut Resolved) {
-        let Some(is_generated) = walked.is_generated else { return };
+        if walked.is_generated.is_none() {
+            return;
+        }
         // A second compiler in the process reads the same files.
         let named: HashSet<_> =
             into.frames.iter().filter(|it| it.replaces).map(|frame| frame.native).collect();
-        for native in (0..walked.addresses.len()).filter(|native| is_generated(walked.addresses[*native])) {
+        for native in walked.generated() {
             if named.contains(&native) {
                 continue;
             }
