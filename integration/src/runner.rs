@@ -37,13 +37,21 @@ impl Suite {
         self.add(name.to_owned(), None, test);
     }
 
-    /// On this kernel and on the oldest, and with `--all` on each of Debian's.
+    /// On this kernel, and with `--all` on each of Debian's, which are emulated and so are slow.
     pub fn everywhere(&mut self, name: &str, test: impl Fn(&Case) + Clone + Send + 'static) {
         self.here(name, test.clone());
         for kernel in Kernel::ALL {
             self.on(kernel, name, test.clone());
-            self.only_with_all(kernel != Kernel::OLDEST);
+            self.only_with_all(true);
         }
+    }
+
+    /// Like [`Suite::everywhere`], and the oldest kernel does not wait for `--all`.
+    pub fn oldest_too(&mut self, name: &str, test: impl Fn(&Case) + Clone + Send + 'static) {
+        self.everywhere(name, test);
+        let oldest = self.0.len() - Kernel::ALL.len();
+        let trial = self.0.remove(oldest);
+        self.0.push(trial.with_ignored_flag(false));
     }
 
     /// Leaves the test that was added last to `scripts/test --all`, if the condition holds.

@@ -3,7 +3,7 @@
 use profcol_integration::{Case, Machine, Recording, Sample, Suite, tests, tools};
 
 pub fn add(suite: &mut Suite) {
-    tests!(suite.everywhere: c_through_a_library_and_a_callback);
+    tests!(suite.oldest_too: c_through_a_library_and_a_callback);
     tests!(suite.here:
         cpp_with_threads,
         rust_with_threads,

@@ -16,6 +16,7 @@ pub fn add(suite: &mut Suite) {
         suite.here(&format!("names::{language}_agrees_with_llvm_symbolizer"), move |case| {
             agrees_with_llvm_symbolizer(case, build)
         });
+        suite.only_with_all(language == "c");
     }
 }
 

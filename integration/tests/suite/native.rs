@@ -5,7 +5,8 @@ use profcol_integration::{Case, Machine, Recording, Sample, Suite, tests, tools}
 use crate::chains::record;
 
 pub fn add(suite: &mut Suite) {
-    tests!(suite.everywhere: every_toolchain_and_frame, go_across_its_stacks);
+    tests!(suite.oldest_too: every_toolchain_and_frame);
+    tests!(suite.everywhere: go_across_its_stacks);
     tests!(suite.here: millions_of_rows, go_through_its_signal_handler, a_go_profile_guides_the_compiler);
 }
 

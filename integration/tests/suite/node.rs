@@ -26,6 +26,7 @@ pub fn add(suite: &mut Suite) {
         }
     }
     suite.on(Kernel::OLDEST, "node::small_functions::26", |case| small_functions(case, NEWEST));
+    suite.only_with_all(true);
     tests!(suite.here: builtins_keep_their_inlined_callers, a_process_that_is_already_running);
 }
 

@@ -39,13 +39,13 @@ const OTHERS: [(&str, bool, Service); 18] = [
     }),
     ("java_11", false, |case, age| java(case, age, 11, "-XX:+UseG1GC", &format!("agent {POOL}"))),
     ("java_8", false, |case, age| java(case, age, 8, "", &format!("agent {POOL}"))),
-    ("java_publisher_in_agent", true, |case, age| {
+    ("java_publisher_in_agent", false, |case, age| {
         let flags = format!("-XX:+UseZGC -Dotel.javaagent.extensions={}", java_publisher(case));
         java(case, age, 25, &flags, &format!("agent {POOL}"))
     }),
-    ("java_publisher_in_sdk", false, |case, age| {
+    ("java_publisher_in_sdk", true, |case, age| {
         let jar = java_publisher(case);
-        java(case, age, 21, "-XX:+UseZGC", &format!("sdk {POOL}")).replace("-cp '", &format!("-cp '{jar}:"))
+        java(case, age, 25, "-XX:+UseZGC", &format!("sdk {POOL}")).replace("-cp '", &format!("-cp '{jar}:"))
     }),
     ("node_24", false, |case, age| node(case, age, 24, "")),
     ("node_22_with_frames", false, |case, age| node(case, age, 22, "--experimental-async-context-frame")),

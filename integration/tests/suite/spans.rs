@@ -13,6 +13,7 @@ pub fn add(suite: &mut Suite) {
         );
         if ["opened_descriptor_in_vector", "musl_opened_general_dynamic"].contains(&name) {
             suite.on(Kernel::OLDEST, &format!("spans::c::{name}"), test);
+            suite.only_with_all(true);
         }
     }
     for (name, environment, flags) in GO_BUILDS {
@@ -21,6 +22,7 @@ pub fn add(suite: &mut Suite) {
         suite.only_with_all(name != "stripped");
         if name == "stripped" {
             suite.on(Kernel::OLDEST, &format!("spans::go::{name}"), test);
+            suite.only_with_all(true);
         }
     }
     for mode in ["threads", "fork", "asyncio", "gevent"] {

@@ -11,6 +11,7 @@ pub fn add(suite: &mut Suite) {
         pprof_has_the_type,
     );
     suite.on(Kernel::OLDEST, "waits::a_sleep_and_a_lock", a_sleep_and_a_lock_show_at_their_stacks);
+    suite.only_with_all(true);
 }
 
 const BUILD: &str = r#"cc -O2 -pthread -o waits "$FIXTURES/waits.c""#;

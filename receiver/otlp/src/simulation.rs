@@ -22,7 +22,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::*;
 
-const SEEDS: u64 = 1000;
 const BACKENDS: [&str; 2] = ["fake/a", "fake/b"];
 /// Faults end after this long, well before a queue in memory would give a request up.
 const STORM: Duration = Duration::from_secs(120);
@@ -292,8 +291,18 @@ async fn simulate(seed: u64) -> BTreeSet<&'static str> {
 
 #[tokio::test(start_paused = true)]
 async fn nothing_acknowledged_is_lost_and_only_a_lost_answer_sends_it_twice() {
+    simulate_each(0..150).await;
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "takes a minute, so `scripts/test --all` runs it"]
+async fn more_seeds() {
+    simulate_each(150..1000).await;
+}
+
+async fn simulate_each(seeds: std::ops::Range<u64>) {
     let mut seen = BTreeSet::new();
-    for seed in 0..SEEDS {
+    for seed in seeds {
         seen.extend(simulate(seed).await);
     }
     let expected = ["answer lost", "pushed back", "refused", "stalled", "taken", "throttled", "too large"];

@@ -19,6 +19,15 @@
 enum { BEAM_FROM_BP = 0xec8948, BEAM_FROM_BP_TOO = 0xe58b48, BEAM_FROM_PROCESS = 0x658b49 };
 // `sub sp, imm8` and `add sp, imm8`.
 enum { BEAM_ALLOCATES = 0xec8348, BEAM_DEALLOCATES = 0xc48348 };
+// With frame pointers `leave` ends a frame. A return or a jump follows it.
+enum {
+    BEAM_LEAVES = 0xff40c9,
+    BEAM_ANY_REX = 0x0f00,
+    BEAM_LEAVES_TO_JUMP = 0xe9c9,
+    BEAM_SHORT_JUMP = 0x0200
+};
+// The two forms of a jump to an absolute address, which is of the runtime's own code.
+enum { BEAM_NEAR_JUMP = 0xe940, BEAM_FAR_JUMP = 0x25ff };
 
 struct beam_walk {
     u64 words;
@@ -55,6 +64,10 @@ GLOBAL u64 beam_function_at(u32 slot, u64 pc) {
     read_user(pair, sizeof(pair), beam_search(pair[0], pair[1], sizeof(pair), pc));
     if (pc - pair[0] >= pair[1] - pair[0])
         return 0;
+    // The jumps to the runtime's code follow a module's last function, and are no part of it.
+    u16 code = walk->cursor.after_call ? 0 : user_word(pc);
+    if (code == BEAM_NEAR_JUMP || code == BEAM_FAR_JUMP)
+        return 0;
     u64 entry = beam_search(pair[0] + beam->functions_in_module, user_word(pair[0]), 8, pc);
     read_user(pair, sizeof(pair), entry);
     return pc - pair[0] < pair[1] - pair[0] ? pair[0] : 0;
@@ -63,13 +76,15 @@ GLOBAL u64 beam_function_at(u32 slot, u64 pc) {
 // The variables of a frame that has just been made still hold what was there, which can be a return address.
 GLOBAL int beam_bytes_of_new_frame(u32 slot, u64 bytes_into_function) {
     struct walk *walk = walk_of(slot);
-    if (!walk || !read_object(walk, walk->cursor.pc - BEAM_BYTES_BEHIND, BEAM_BYTES_BEHIND))
+    if (!walk || !read_object(walk, walk->cursor.pc - BEAM_BYTES_BEHIND, BEAM_BYTES_BEHIND + 4))
         return 0;
-    u64 code = 0, back = 4;
+    u64 code = 0, back = 1;
 #pragma nounroll
     for (; back <= BEAM_BYTES_BEHIND; back++) {
         code = IN_OBJECT(u32, BEAM_BYTES_BEHIND - back);
-        if ((code & 0xffffff) == BEAM_ALLOCATES || (code & 0xffffff) == BEAM_DEALLOCATES)
+        u32 start = code & 0xffffff;
+        if (start == BEAM_ALLOCATES || start == BEAM_DEALLOCATES || (start & ~BEAM_ANY_REX) == BEAM_LEAVES ||
+            (u16)(start & ~BEAM_SHORT_JUMP) == BEAM_LEAVES_TO_JUMP)
             break;
     }
     OPAQUE(code);

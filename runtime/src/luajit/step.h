@@ -144,6 +144,24 @@ GLOBAL int luajit_add_entry(u32 slot, u64 c_frame) {
     return end ? end : END_TOO_DEEP;
 }
 
+// Before an entry is linked to its coroutine and after it has been unlinked, it runs no Lua frame.
+GLOBAL int luajit_leave_empty_entry(u32 slot, u64 return_address_at) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return END_NO_RULE;
+    const struct lookahead *ahead = LOOKAHEAD(walk);
+    int verdict = look_ahead(slot, 0, ~0ULL, FEW_INSTRUCTIONS_AHEAD, 0);
+    if (verdict == AHEAD_RETURNS || verdict == AHEAD_BUILDS_FRAME) {
+        enter_caller_with(walk, ahead->top, ahead->registers[R_SP] + 8, ahead->registers[R_BP]);
+        return STEPPED;
+    }
+    if (return_address_at + 8 != ahead->registers[R_SP] + LUA_C_FRAME_BYTES)
+        return END_NO_RULE;
+    leave_offset_rule(walk, SP, return_address_at + 8 - walk->cursor.registers[SP],
+                      X86_SAVED_LOST | X86_SAVED_LOST << 2);
+    return GO_ON;
+}
+
 GLOBAL int luajit_step(u32 slot) {
     struct walk *walk = walk_of(slot);
     if (!walk || !IS_AT_THE_SAMPLE)
@@ -154,7 +172,7 @@ GLOBAL int luajit_step(u32 slot) {
     for (int word = 0; word < LUA_MAX_WORDS_BELOW && !verdict; word++)
         verdict = luajit_look_at(slot, c_frame += 8);
     if (verdict <= 0)
-        return END_NO_RULE;
+        return verdict ? luajit_leave_empty_entry(slot, c_frame) : END_NO_RULE;
     // Other generated code, such as that of a regular expression, has native callers in between.
     u64 global = is_generated_code(walk) ? user_word(word_on_stack(slot, c_frame + LUA_COROUTINE) + 16) : 0;
     if (global && !user_word(global + LAYOUT(walk, luajit_layout)->trace_base))

@@ -99,11 +99,15 @@ impl Language for Perl {
     const UNKNOWN: &'static str = "[unknown Perl code]";
 
     fn read(&self, memory: &dyn Memory, key: Key) -> Option<Code> {
-        let (name, of_name) = match NOT_SUBS.iter().find(|(code, _)| *code as u64 == key.object) {
-            Some((_, name)) => ((*name).to_owned(), 0),
-            None => self.sub(memory, key.object)?,
+        let file = |of_name| {
+            let (file, of_file) = self.file(memory, ProcessAddress(key.owner))?;
+            (mix(of_name, of_file) as u32 == key.check).then_some(file)
         };
-        let (file, of_file) = self.file(memory, ProcessAddress(key.owner))?;
-        (mix(of_name, of_file) as u32 == key.check).then(|| Code { name, file, ..Code::default() })
+        let (name, file) = match NOT_SUBS.iter().find(|(code, _)| *code as u64 == key.object) {
+            // The statements of a `require` are freed as it ends, and the file's name with them.
+            Some((_, name)) => ((*name).to_owned(), file(0).unwrap_or_default()),
+            None => self.sub(memory, key.object).and_then(|(name, hash)| Some((name, file(hash)?)))?,
+        };
+        Some(Code { name, file, ..Code::default() })
     }
 }

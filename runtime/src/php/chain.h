@@ -55,8 +55,8 @@ GLOBAL int php_add_function(u32 slot, u64 frame, u64 function, u64 op, u32 call_
         line = user_word(op + PHP_LINE_IN_OP);
     line = line - first > last - first ? first : line;
     u64 file = *(u64 *)(walk->window + filename);
-    // A closure has its own copy of the function, and is soon freed. Its strings last.
-    if (call_info & PHP_IS_CLOSURE)
+    // A closure's copy of its function is soon freed, and so is a file's code. Their strings last.
+    if (call_info & PHP_IS_CLOSURE || !name)
         return add_entry(slot, name, file, line, mix(php_hash(name), php_hash(file))) ? type : 0;
     return add_entry(slot, function, 0, line, mix(mix(hash, php_hash(file)), first)) ? type : 0;
 }

@@ -41,6 +41,7 @@ impl Language for Php {
         if key.owner != 0 {
             let [(name, of_name), (file, of_file)] =
                 [string(memory, ProcessAddress(key.object))?, string(memory, ProcessAddress(key.owner))?];
+            let name = if name.is_empty() { "{main}".to_owned() } else { name };
             return (mix(of_name, of_file) as u32 == key.check).then(|| Code {
                 name,
                 file,
@@ -53,11 +54,7 @@ impl Language for Php {
             ProcessAddress(0) => Default::default(),
             scope => string(memory, memory.pointer(scope + PHP_NAME as u64)?)?,
         };
-        let name = match (&*class, &*name) {
-            (_, "") => "{main}".to_owned(),
-            ("", _) => name,
-            _ => format!("{class}::{name}"),
-        };
+        let name = if class.is_empty() { name } else { format!("{class}::{name}") };
         let (mut code, mut hash) =
             (Code { name, file: "<internal>".to_owned(), ..Code::default() }, mix(of_name, of_class));
         if read_value::<u8>(memory, function)? != PHP_INTERNAL {
