@@ -96,7 +96,9 @@ install_slow_test_tools() {
     for major in 26 27 28 29; do from_conda_forge "erlang$major" "erlang=$major"; done
     for major in 6 7 8 9; do from_conda_forge "dotnet$major" "dotnet-runtime=$major"; done
     from_conda_forge luajit2.1 luajit-openresty=2.1
-    install_missing firefox-esr
+    from_conda_forge binutils binutils_impl_linux-64=2.46
+    install_missing firefox-esr libboost-fiber-dev golang-1.19-go
+    pip install -q numpy
     pip install -q marionette_driver==3.8.0
     unpack_debians_node
     install_sdks old 0.60b1 0.208.0 1.57.0 2.23.0

@@ -91,6 +91,8 @@ pub enum RuleKind {
     Runtime,
     /// The kernel saved the interrupted registers on the stack.
     Signal,
+    /// No call has left this return address: it was put there when a fiber's stack was made. No table has it.
+    Planted,
 }
 
 /// How to get from a frame to its caller's. Only the architecture knows what the detail means.

@@ -6,8 +6,9 @@ use crate::{Anchor, Cursor};
 
 /// The stack is copied in pieces of this size, which divides every page size.
 pub const CHUNK_BYTES: usize = 4096;
-pub const INNER_CHUNKS: usize = 17;
-pub const OUTER_CHUNKS: usize = 15;
+pub const MAX_CHUNKS: usize = 64;
+/// Two words for each of the innermost probes.
+pub const PROBED_WORDS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -83,7 +84,7 @@ pub enum Gap {
 }
 
 /// Goes ahead of its sample, and is followed by whole chunks of the stack.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct SnapshotHeader {
     pub kind: u16,
@@ -93,10 +94,13 @@ pub struct SnapshotHeader {
     pub address: u64,
     /// Of the chunks after the inner ones.
     pub outer_address: u64,
+    pub inner_chunks: u64,
     pub thread_pointer: u64,
     pub cursor: Cursor,
     pub anchor: Anchor,
-    pub unreadable: [i8; 32],
+    /// Pairs of an address on the stack, and the return address that a uretprobe has taken from there.
+    pub probed: [u64; PROBED_WORDS],
+    pub unreadable: [i8; MAX_CHUNKS],
 }
 
 /// Ends the pair that a thread's sample began.

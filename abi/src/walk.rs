@@ -28,7 +28,9 @@ pub struct Cursor {
     pub known: u32,
     /// 1 if `pc` follows a call. A return address can lie in the next function, or under the next rule, so
     /// the frame is looked up one byte before it.
-    pub after_call: u32,
+    pub after_call: u16,
+    /// A bit for each of the last steps, the latest lowest, that followed no unwind rule of a file.
+    pub guesses: u16,
     /// The first bytes at the interrupted `pc`, or 0.
     pub code: u64,
 }

@@ -2,11 +2,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
+/// The position of the stack pointer in a cursor.
+pub const X86_SP: usize = 7;
+
 /// They follow the last [`crate::RuleKind`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum X86Kind {
-    AfterClone = 5,
+    AfterClone = 6,
     Offset,
     Loaded,
     Indexed,

@@ -66,7 +66,16 @@ struct mm_struct {
 struct thread_struct {
     unsigned long fsbase;
 };
+struct return_instance {
+    unsigned long stack;
+    unsigned long orig_ret_vaddr;
+    struct return_instance *next;
+};
+struct uprobe_task {
+    struct return_instance *return_instances;
+};
 struct task_struct {
+    struct uprobe_task *utask;
     void *stack;
     struct mm_struct *mm;
     struct task_struct *group_leader;
@@ -81,6 +90,8 @@ enum bpf_func_id { BPF_FUNC_task_pt_regs = 175 };
 // From Linux 5.15, the task's fields can be loaded without a helper call each.
 #define HAS_TYPED_TASK                                                                                       \
     __builtin_preserve_enum_value(*(__typeof__(enum bpf_func_id) *)BPF_FUNC_task_pt_regs, 0)
+
+#define HAS_FIELD(field) __builtin_preserve_field_info(field, 2)
 
 #define PROBE(pointer, field)                                                                                \
     ({                                                                                                       \

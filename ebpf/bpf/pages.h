@@ -73,7 +73,7 @@ GLOBAL int find_rule(u32 slot, u64 address) {
         return GO_ON;
     }
     if (kind == EXTENT_KIND_FRAME_POINTERS) {
-        walk->found = (struct rule){.kind = RULE_KIND_FRAME_POINTER};
+        walk->found = (struct rule){.kind = RULE_KIND_FRAME_POINTER, .detail = {0, 1}};
         return GO_ON;
     }
     if (kind == EXTENT_KIND_UNREADABLE)

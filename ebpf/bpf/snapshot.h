@@ -5,11 +5,37 @@
 #include "task.h"
 
 #define MAX_STACK_BYTES (64 << 20)
+// A copy of the usual size has this many chunks of each end.
+#define INNER_CHUNKS 17
+#define OUTER_CHUNKS 15
 
-INLINE int copy_stack(struct walk *walk, u64 address, u64 outer_address, const u32 chunks) {
+// Another tracer's uretprobes have replaced these return addresses. They go to `lookahead`, as a snapshot has
+// them.
+GLOBAL int find_probed_returns(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return 0;
+    struct task_struct *task = current_task();
+    struct uprobe_task *probes = HAS_FIELD(task->utask) ? PROBE(task, utask) : 0;
+    struct return_instance *probe = probes ? PROBE(probes, return_instances) : 0;
+#pragma nounroll
+    for (u64 word = 0; word < PROBED_WORDS; word += 2) {
+        walk->lookahead[word] = 0;
+        if (!probe)
+            break;
+        walk->lookahead[word] = PROBE(probe, stack);
+        walk->lookahead[word + 1] = PROBE(probe, orig_ret_vaddr);
+        probe = PROBE(probe, next);
+    }
+    return 0;
+}
+
+// The chunks after the `inner` ones end with the one that holds `last`.
+INLINE int copy_stack(struct walk *walk, u64 address, u64 last, const u32 inner, const u32 chunks) {
     const u64 bytes = sizeof(struct snapshot_header) + (u64)chunks * CHUNK_BYTES;
-    // The other half of the ring stays free for samples.
-    if (ring_query(&records, RING_UNREAD_BYTES) + bytes > settings.ring_bytes / 2)
+    // The other half of the ring stays free for samples, and large copies leave room for others.
+    if (ring_query(&records, RING_UNREAD_BYTES) + bytes >
+        settings.ring_bytes / 8 * (chunks == MAX_CHUNKS ? 3 : 4))
         return 0;
     struct snapshot_header *snapshot = ring_reserve(&records, bytes, 0);
     if (!snapshot)
@@ -19,14 +45,16 @@ INLINE int copy_stack(struct walk *walk, u64 address, u64 outer_address, const u
     snapshot->frames_before = walk->word_count - walk->sample.kernel_frames;
     snapshot->time = walk->sample.time;
     snapshot->address = address;
-    snapshot->outer_address = outer_address;
+    snapshot->outer_address = (last & ~(CHUNK_BYTES - 1ULL)) - (chunks - inner - 1ULL) * CHUNK_BYTES;
+    snapshot->inner_chunks = inner;
     snapshot->thread_pointer = walk->thread_pointer;
     snapshot->cursor = walk->cursor;
     snapshot->anchor = walk->anchor;
+    read_kernel(snapshot->probed, sizeof(snapshot->probed), walk->lookahead);
     u8(*copy)[CHUNK_BYTES] = (void *)(snapshot + 1);
 #pragma nounroll
     for (u64 chunk = 0; chunk < chunks; chunk++) {
-        address = chunk == INNER_CHUNKS ? outer_address : address;
+        address = chunk == inner ? snapshot->outer_address : address;
         snapshot->unreadable[chunk] = (s8)read_user(&copy[chunk], CHUNK_BYTES, address);
         address += CHUNK_BYTES;
     }
@@ -37,6 +65,7 @@ INLINE int copy_stack(struct walk *walk, u64 address, u64 outer_address, const u
 GLOBAL int send_snapshot(u32 slot) {
     fetch_callee_saved(slot);
     find_anchor(slot);
+    find_probed_returns(slot);
     struct walk *walk = walk_of(slot);
     if (!walk)
         return 0;
@@ -48,18 +77,23 @@ GLOBAL int send_snapshot(u32 slot) {
     u64 to_arguments = PROBE(PROBE(task, mm), start_stack) - address;
     u64 to_thread_block = walk->thread_pointer - address;
     u64 bytes = to_arguments < to_thread_block ? to_arguments : to_thread_block;
+    u64 last = address + bytes;
+    // The walk will go on in another stack, as from Go's scheduler to a goroutine.
+    if (walk->anchor.pc && (walk->anchor.sp - address > bytes || bytes > MAX_STACK_BYTES))
+        last = walk->anchor.sp + (OUTER_CHUNKS - 1ULL) * CHUNK_BYTES;
     // The ring takes only sizes that are known when the program is loaded.
-    if (bytes <= 3ULL * CHUNK_BYTES)
-        return copy_stack(walk, address, 0, 3);
-    if (bytes <= 6ULL * CHUNK_BYTES)
-        return copy_stack(walk, address, 0, 6);
-    if (bytes <= 10ULL * CHUNK_BYTES)
-        return copy_stack(walk, address, 0, 10);
-    if (bytes <= (u64)INNER_CHUNKS * CHUNK_BYTES || bytes > MAX_STACK_BYTES)
-        return copy_stack(walk, address, 0, INNER_CHUNKS);
+    else if (bytes <= 3ULL * CHUNK_BYTES)
+        return copy_stack(walk, address, 0, 3, 3);
+    else if (bytes <= 6ULL * CHUNK_BYTES)
+        return copy_stack(walk, address, 0, 6, 6);
+    else if (bytes <= 10ULL * CHUNK_BYTES)
+        return copy_stack(walk, address, 0, 10, 10);
+    else if (bytes <= (u64)INNER_CHUNKS * CHUNK_BYTES || bytes > MAX_STACK_BYTES)
+        return copy_stack(walk, address, 0, INNER_CHUNKS, INNER_CHUNKS);
     // A stack is seldom deep for its many frames. One is huge, as in rustc, and its callers lie at the far
     // end.
-    u64 last_chunk = (address + bytes) & ~(CHUNK_BYTES - 1ULL);
-    return copy_stack(walk, address, last_chunk - (OUTER_CHUNKS - 1ULL) * CHUNK_BYTES,
-                      INNER_CHUNKS + OUTER_CHUNKS);
+    else if (bytes >= (INNER_CHUNKS + OUTER_CHUNKS - 1ULL) * CHUNK_BYTES &&
+             copy_stack(walk, address, last, MAX_CHUNKS - OUTER_CHUNKS, MAX_CHUNKS))
+        return 1;
+    return copy_stack(walk, address, last, INNER_CHUNKS, INNER_CHUNKS + OUTER_CHUNKS);
 }

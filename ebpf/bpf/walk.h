@@ -17,7 +17,7 @@ GLOBAL int run_stepper(u32 slot) {
     return apply_rule(slot);
 }
 
-GLOBAL int step_interrupted_code(u32 slot) {
+GLOBAL int step_without_rule(u32 slot) {
     struct walk *walk = walk_of(slot);
     if (!walk)
         return END_NO_RULE;
@@ -25,7 +25,21 @@ GLOBAL int step_interrupted_code(u32 slot) {
     enum frame_state state = leave_if_frameless(slot, walk);
     if (state == FRAME_UNSURE)
         add_raw_frame_of(walk, GAP_UNSURE, 0, 0, 0);
-    return state == FRAME_LEFT ? GO_ON : apply_rule(slot);
+    if (state == FRAME_LEFT)
+        return GO_ON;
+    if (!IS_AT_THE_SAMPLE || !is_generated_code(walk) || has_frame_pointer(walk))
+        return apply_rule(slot);
+    // User space can follow its instructions to their return. It adds the frame again.
+    walk->word_count--, walk->cursor.guesses >>= 1;
+    return END_NOT_LOADED;
+}
+
+// Only a rule that no caller would have is worth a look at the code.
+GLOBAL int is_planted(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    u64 code;
+    return walk && walk->cursor.after_call && !(walk->cursor.guesses & 1) && suits_no_caller(&walk->found) &&
+           !read_user(&code, sizeof(code), walk->cursor.pc - sizeof(code)) && !ends_in_call(code);
 }
 
 // Adds the cursor's frame to the sample, and moves the cursor to the caller.
@@ -52,20 +66,27 @@ GLOBAL int step(u32 slot) {
             return end;
         }
         rule = &walk->found;
+        if (depth && is_planted(slot))
+            walk->found.kind = RULE_KIND_PLANTED;
         // Interrupted addresses rarely repeat, and would push out the call sites, which do.
         if (CACHES_RULES && walk->cursor.after_call)
             *cached = (struct cached_rule){address, walk->sample.generation, *rule};
     }
-    // No call led to a signal trampoline: its frame is the instruction that will run.
-    walk->words[count] = rule->kind == RULE_KIND_SIGNAL && depth ? walk->cursor.pc : address;
+    walk->words[count] = address;
     walk->word_count = count + 1;
+    walk->cursor.guesses <<= 1;
 
     if (is_common(rule))
         return apply_common_rule(walk, rule);
     walk->found = *rule;
-    if (rule->kind == RULE_KIND_FRAME_POINTER && !walk->cursor.after_call)
-        return step_interrupted_code(slot);
-    return rule->kind == RULE_KIND_RUNTIME ? run_stepper(slot) : apply_rule(slot);
+    if (rule->kind == RULE_KIND_FRAME_POINTER || rule->kind == RULE_KIND_RUNTIME) {
+        walk->cursor.guesses |= 1;
+        return rule->kind == RULE_KIND_RUNTIME ? run_stepper(slot) : step_without_rule(slot);
+    }
+    // No call led to these: the frame is the instruction that will run.
+    if (depth && (rule->kind == RULE_KIND_SIGNAL || rule->kind == RULE_KIND_PLANTED))
+        walk->words[count] = walk->cursor.pc;
+    return apply_rule(slot);
 }
 
 // Older kernels allow calls eight deep, and the steppers need the rest.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use profcol_abi::{
-    CHUNK_BYTES, End, Generation, INNER_CHUNKS, ProgramKey, RawFrame, SampleHeader, Section, SectionHead,
+    CHUNK_BYTES, End, Generation, PAGE_BYTES, ProgramKey, RawFrame, SampleHeader, Section, SectionHead,
     SnapshotHeader,
 };
 use profcol_sys::{ProcessAddress, Timestamp};
@@ -118,7 +118,37 @@ pub struct Snapshot {
 impl Snapshot {
     pub(crate) fn parse(record: &[u8]) -> Option<Self> {
         let (header, stack) = record.split_at_checked(size_of::<SnapshotHeader>())?;
-        Some(Self { header: bytemuck::pod_read_unaligned(header), stack: stack.to_vec() })
+        let mut snapshot = Self { header: bytemuck::pod_read_unaligned(header), stack: stack.to_vec() };
+        snapshot.undo_return_probes();
+        Some(snapshot)
+    }
+
+    /// A probe's trampoline starts a page. Its record can outlive the frame, as after a `longjmp`.
+    fn undo_return_probes(&mut self) {
+        let (probed, is_trampoline) =
+            (self.header.probed, |word: u64| word.is_multiple_of(PAGE_BYTES as u64));
+        for &[address, original] in probed.as_chunks().0.iter().take_while(|[address, _]| *address != 0) {
+            let cursor = &mut self.header.cursor;
+            if is_trampoline(cursor.pc)
+                && cursor.registers[profcol_abi::x86_64::X86_SP] == address.wrapping_add(8)
+            {
+                cursor.pc = original;
+            }
+            let offset = self.offset_of(address, 8);
+            if let Some(word) = self.stack.get_mut(offset..).and_then(<[u8]>::first_chunk_mut)
+                && is_trampoline(u64::from_ne_bytes(*word))
+            {
+                *word = original.to_ne_bytes();
+            }
+        }
+    }
+
+    fn offset_of(&self, address: u64, len: usize) -> usize {
+        let inner_bytes = self.header.inner_chunks as usize * CHUNK_BYTES;
+        let inner = Some(address.wrapping_sub(self.header.address) as usize)
+            .filter(|offset| offset.saturating_add(len) <= inner_bytes);
+        inner
+            .unwrap_or((address.wrapping_sub(self.header.outer_address) as usize).saturating_add(inner_bytes))
     }
 
     /// How many of the sample's user frames lie inside the cursor's.
@@ -127,12 +157,7 @@ impl Snapshot {
     }
 
     pub fn read(&self, ProcessAddress(address): ProcessAddress, into: &mut [u8]) -> Result<(), End> {
-        const INNER_BYTES: usize = INNER_CHUNKS * CHUNK_BYTES;
-        let inner = Some(address.wrapping_sub(self.header.address) as usize)
-            .filter(|offset| offset.saturating_add(into.len()) <= INNER_BYTES);
-        let offset = inner.unwrap_or(
-            (address.wrapping_sub(self.header.outer_address) as usize).saturating_add(INNER_BYTES),
-        );
+        let offset = self.offset_of(address, into.len());
         let bytes =
             self.stack.get(offset..).and_then(|rest| rest.get(..into.len())).ok_or(End::BeyondCopy)?;
         let mut chunks = offset / CHUNK_BYTES..(offset + into.len()).div_ceil(CHUNK_BYTES);

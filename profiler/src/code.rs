@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use foldhash::HashMap;
 use profcol_executable::{Error, Executable, FileId, Origin, Store};
 use profcol_model::MappingIndex;
-use profcol_process::{CodeKind, CodeMapping, Task};
+use profcol_process::{CodeKind, CodeMapping, Memory, Task};
 use profcol_sys::{ElfAddress, LoadBias, Timestamp};
 
 use crate::world::World;
@@ -17,6 +17,8 @@ use crate::world::World;
 /// For how long a file that is on no disk is taken for the one that was opened under its inode. A file server
 /// can reuse even the inode of an open file.
 const INODE_TRUST: Duration = Duration::from_secs(5);
+const HUGE_PAGE_BYTES: u64 = 2 << 20;
+const COMPARED_BYTES: u64 = 16 << 10;
 
 /// A mapping as it was made. A process shares it with those that it forks.
 pub(crate) struct Code {
@@ -112,6 +114,25 @@ impl Opener {
         Ok(code.image.get_or_init(|| Image { executable, start }))
     }
 
+    /// To have its code on huge pages, a program copies it to memory that it maps in the same place.
+    pub fn original_of(&mut self, copy: &Code, tasks: &[Task], world: &World<'_>) -> Option<Code> {
+        let CodeMapping { start, end, .. } = copy.mapping;
+        let is_huge = [start, end].iter().all(|it| it.0.is_multiple_of(HUGE_PAGE_BYTES));
+        (is_huge && copy.image().is_none()).then_some(())?;
+        let (task, before) =
+            tasks.iter().find_map(|task| Some((*task, world.procfs.file_before(*task, start)?)))?;
+        let before = Code::new(before, None, world.clock.wall_time(world.clock.now()));
+        let executable = self.image(&before, tasks, world).ok()?.executable.clone();
+        let image = Image { start: before.bias().to_file(start), executable };
+        let (offset, len) = image.executable.elf.locate(image.start)?;
+        let in_file = image.executable.elf.contents.read_at_most(offset, len.min(COMPARED_BYTES)).ok()?;
+        let mut in_memory = vec![0; in_file.len()];
+        world.procfs.address_space(task)?.read(start, &mut in_memory)?;
+        let mapping = CodeMapping { start, end, offset, ..before.mapping };
+        (in_file == in_memory)
+            .then(|| Code { image: image.into(), ..Code::new(mapping, copy.event_time, copy.mapped_at) })
+    }
+
     fn open(&mut self, code: &Code, tasks: &[Task], world: &World<'_>) -> Result<Arc<Executable>, NoImage> {
         let mapping = &code.mapping;
         let (key, now) = (code.place(), world.clock.now());
@@ -145,10 +166,8 @@ impl Opener {
                 self.seen.insert(key, (executable.id, now));
                 Ok(executable)
             }
-            Err(Error::ReadyToRun) => Err(NoImage::Generated),
-            Err(Error::NotElf) if mapping.path.starts_with(b"/memfd:") || mapping.is_jitdump() => {
-                Err(NoImage::Generated)
-            }
+            // A compiler's cache of code, or an archive that a loader maps a part of.
+            Err(Error::ReadyToRun | Error::NotElf) => Err(NoImage::Generated),
             Err(error) => {
                 tracing::warn!(path = ?String::from_utf8_lossy(&mapping.path), "stacks end at this file: {error}");
                 Err(if matches!(error, Error::Io(_) | Error::TooManyFiles(_)) {

@@ -8,6 +8,7 @@ mod claimed;
 mod code;
 mod driver;
 mod explain;
+mod followed;
 mod identity;
 mod process;
 mod publisher;

@@ -83,8 +83,12 @@ impl Publisher {
             self.guess(program, page, world.tables);
         }
 
-        let extents =
-            Rc::make_mut(&mut process.regions).publish(generation, world.clock.now(), runtimes.claims());
+        let extents = Rc::make_mut(&mut process.regions).publish(
+            generation,
+            world.clock.now(),
+            runtimes.claims(),
+            process.follows_code_until.is_some(),
+        );
         process.runtimes.claims_published_in.get_or_insert(generation);
         if extents.is_empty() {
             return process.tell_bpf(entry, InBpf::HandedOver { _layouts: layouts }, world.tables);

@@ -191,7 +191,13 @@ impl Regions {
     }
 
     /// What BPF is given. A region that has not been needed yet is left out, and so misses.
-    pub fn publish(&mut self, generation: Generation, now: Timestamp, claims: &Claims) -> Vec<Extent> {
+    pub fn publish(
+        &mut self,
+        generation: Generation,
+        now: Timestamp,
+        claims: &Claims,
+        follows_code: bool,
+    ) -> Vec<Extent> {
         let mut extents = Vec::new();
         let is_known = |region: &&mut Region| {
             region.rules.target() != Target::Pending
@@ -200,6 +206,9 @@ impl Regions {
         };
         for region in self.0.iter_mut().filter(is_known) {
             region.published_in.get_or_insert(generation);
+            if follows_code && claims.target(region, None) == Target::FramePointers {
+                continue;
+            }
             let mut reached = region.start;
             let mut add_until = |end: ProcessAddress, target: Option<Target>| {
                 let end = end.min(region.end);
@@ -296,6 +305,7 @@ mod tests {
             Generation(1),
             Timestamp(0),
             &Claims { ranges: vec![claim(15, 20), claim(30, 55)], ..Claims::default() },
+            false,
         );
         let shape =
             |it: &Extent| (it.start, it.end, it.kind == ExtentKind::Runtime as u32 && it.target as u8 == 3);

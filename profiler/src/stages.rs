@@ -99,6 +99,9 @@ impl Stages {
             publisher.publish(process, world);
         }
         let (mut stack, mut end) = unwinder.unwind(sample, subject, process, opener, world);
+        if process.runs_generated_code {
+            process.judge_frame_pointers(&stack, end, sample.time);
+        }
         // The walk may have found code that was unknown.
         if has_user_stack(sample) && process.runtimes.is_due(sample.time) {
             runtimes.look(process, subject, opener, world);

@@ -42,6 +42,9 @@ struct HandedOver<'s, 'a, 'w> {
     /// Whether it stops at a frame that a runtime steps, and whether it has.
     stops_at_claims: bool,
     is_at_claim: bool,
+    /// Whether generated code is followed, and whether the next frame has made a call.
+    follows_code: bool,
+    is_after_call: bool,
     rules: &'s mut RuleFinder<'a, 'w>,
 }
 
@@ -94,6 +97,8 @@ impl Unwinder {
             has_missed_memory: false,
             stops_at_claims: false,
             is_at_claim: false,
+            follows_code: handed_over.is_some(),
+            is_after_call: cursor.after_call != 0,
             rules: &mut rules,
         };
         if handed_over.is_some() {
@@ -161,6 +166,10 @@ impl RuleFinder<'_, '_> {
 
     fn load_rules(&mut self, position: usize) {
         let region = &mut Rc::make_mut(&mut self.process.regions).all_mut()[position];
+        if let Some(original) = self.opener.original_of(&region.code, self.subject.tasks(), self.world) {
+            region.code = Rc::new(original);
+            self.process.runtimes.note_new_code();
+        }
         region.rules = match self.opener.image(&region.code, self.subject.tasks(), self.world) {
             Ok(image) => {
                 self.process.runtimes.note_opened_file();
@@ -191,7 +200,12 @@ impl RuleFinder<'_, '_> {
         let claims = self.process.runtimes.claims();
         match (claims.target(region, claims.at(address)), &region.rules, region.code.image()) {
             (Target::Branch(_), Rules::Table(loaded), Some(image)) => {
-                loaded.table.borrow_mut().rule_at(in_file, &image.executable, pages)
+                let rule = loaded.table.borrow_mut().rule_at(in_file, &image.executable, pages);
+                if rule == Err(End::FileUnreadable) && !image.executable.is_unmodified() {
+                    Rc::make_mut(&mut self.process.regions).all_mut()[position].rules = Rules::Unreadable;
+                    self.process.is_outdated_in_bpf = true;
+                }
+                rule
             }
             (target, ..) => find_rule(pages, target, in_file.0),
         }
@@ -240,6 +254,19 @@ impl Surroundings for HandedOver<'_, '_, '_> {
     fn rule_at(&mut self, address: ProcessAddress) -> Result<Rule, End> {
         let rule = self.rules.rule_at(address)?;
         self.is_at_claim = self.stops_at_claims && rule.kind == RuleKind::Runtime as u8;
+        let pc = address.0
+            + u64::from(std::mem::replace(&mut self.is_after_call, rule.kind != RuleKind::Signal as u8));
+        if self.follows_code
+            && rule.kind == RuleKind::FramePointer as u8
+            && self.rules.process.has_unclaimed_code_at(address)
+        {
+            let cursor = Some(&self.snapshot.header.cursor).filter(|cursor| cursor.pc == pc);
+            return Ok(self
+                .rules
+                .process
+                .followed_rule(&self.memory, pc, cursor, self.rules.subject.time)
+                .unwrap_or(rule));
+        }
         if self.is_at_claim { Err(End::NotLoaded) } else { Ok(rule) }
     }
 }

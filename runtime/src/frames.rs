@@ -79,8 +79,8 @@ pub struct Resolved {
     pub frames: Vec<Frame>,
     /// The runtime's own chain could not be followed to its end.
     pub is_cut: bool,
-    /// The last native frame is the root, though no unwind data says so.
-    pub is_whole: bool,
+    /// The positions of native frames that are not shown, whatever names them.
+    pub hidden: Vec<usize>,
     /// The native frames from this position on were reached by frame pointers that the code does not keep.
     pub unreliable_from: Option<usize>,
     /// How many of `frames` have no real name.
@@ -116,8 +116,6 @@ pub struct Walked<'a> {
     /// The low half of each frame's, where the runtime has asked BPF for them.
     pub stack_pointers: &'a [u32],
     pub is_whole: bool,
-    /// The walk has ended where the stack holds no return address.
-    pub has_no_caller: bool,
     /// The first frame at which the walk has resumed, with some frames missing inside it.
     pub gap: Option<usize>,
     /// Whether an address lies in generated code, outside the ranges that steppers claim. Nothing if there is no

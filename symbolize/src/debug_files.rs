@@ -1,6 +1,6 @@
 //! Finds the separate files that hold a stripped program's names.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -64,6 +64,17 @@ fn link(elf: &Elf, section: &str) -> Option<(PathBuf, Vec<u8>)> {
     Some((OsStr::from_bytes(name).into(), rest[1..].to_vec()))
 }
 
+/// DWARF 5's form of a link to a supplement, and its checksum. The supplement has the same, without a name.
+fn standard_link(elf: &Elf) -> Option<(PathBuf, Vec<u8>)> {
+    let bytes = elf.read_section(elf.section(".debug_sup")?, MAX_LINK_BYTES).ok()?;
+    let name = CStr::from_bytes_until_nul(bytes.get(3..)?).ok()?.to_bytes();
+    let (len, checksum) = bytes.get(4 + name.len()..)?.split_first()?;
+    Some((
+        OsStr::from_bytes(name).into(),
+        checksum.get(..usize::from(*len)).filter(|it| !it.is_empty())?.to_vec(),
+    ))
+}
+
 fn checksum(contents: &Contents) -> Option<[u8; 4]> {
     const STEP: u64 = 1 << 20;
     let mut hasher = crc32fast::Hasher::new();
@@ -124,8 +135,12 @@ impl DebugFiles {
 
     /// The file into which `dwz` has moved what several debug files have in common.
     pub(crate) fn supplement(&self, debug: &Executable, program: &Executable) -> Option<Arc<Executable>> {
-        let (name, id) = link(&debug.elf, ".gnu_debugaltlink")?;
-        let id = hex::encode(id);
+        let (name, id) = link(&debug.elf, ".gnu_debugaltlink").or_else(|| standard_link(&debug.elf))?;
+        let is_right = |file: &Executable| {
+            has_id(&hex::encode(&id))(file)
+                || standard_link(&file.elf).is_some_and(|(_, checksum)| checksum == id)
+        };
+        let id = hex::encode(&id);
         let paths = |directory: &Path| {
             let in_system = name
                 .to_str()
@@ -135,7 +150,18 @@ impl DebugFiles {
                 .flatten()
                 .collect()
         };
-        Self::in_root_of(program, paths, has_id(&id)).or_else(|| self.by_id(&id))
+        Self::in_root_of(program, paths, is_right).or_else(|| self.by_id(&id))
+    }
+
+    /// The files that may hold a unit which the compiler has written to `path`. Its id tells which does.
+    pub(crate) fn split(program: &Executable, path: PathBuf) -> impl Iterator<Item = Arc<Executable>> {
+        let candidates = program.origin.get().into_iter().flat_map(move |origin| {
+            let beside = origin.path.with_file_name(path.file_name().unwrap_or_default());
+            let package = origin.path.with_added_extension("dwp");
+            let in_system = Path::new(SYSTEM_DIRECTORY).join(package.strip_prefix("/").unwrap_or(&package));
+            [package, in_system, path.clone(), beside]
+        });
+        candidates.filter_map(|path| Self::in_root_of(program, |_| vec![path], |_| true))
     }
 }
 

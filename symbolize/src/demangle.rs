@@ -2,6 +2,8 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
+use crate::older_mangling::{rewritten, with_modules};
+
 /// A short mangled name can stand for gigabytes of text.
 const MAX_NAME_BYTES: usize = 16 << 10;
 
@@ -22,17 +24,26 @@ pub(crate) fn demangle(name: &str) -> Option<String> {
     if !is_mangled(name) {
         return None;
     }
-    let mut text = Bounded(String::new());
     // Rust's older scheme is valid C++ too, and differs in ending with a hash.
     let is_rust = name.starts_with("_R") || name.contains("17h");
     match rustc_demangle::try_demangle(name) {
-        Ok(rust) if is_rust => write!(text, "{rust:#}").ok()?,
+        Ok(rust) if is_rust => {
+            let mut text = Bounded(String::new());
+            write!(text, "{rust:#}").ok().map(|()| text.0)
+        }
         _ => {
-            let options = DemangleOptions::new().no_params().no_return_type();
-            Symbol::new(name).ok()?.structured_demangle(&mut text, &options).ok()?;
+            // Compilers add such suffixes to the copies and the local versions of a function.
+            let name = name.split('.').next()?;
+            cpp(name).or_else(|| cpp(&rewritten(name)?).map(|text| with_modules(&text)))
         }
     }
-    Some(text.0)
+}
+
+/// What is left over can only be of the parameters, unless it starts the arguments of a template.
+fn cpp(name: &str) -> Option<String> {
+    let (symbol, _) = Symbol::with_tail(name).ok().filter(|(_, rest)| !rest.starts_with(b"I"))?;
+    let (mut text, options) = (Bounded(String::new()), DemangleOptions::new().no_params().no_return_type());
+    symbol.structured_demangle(&mut text, &options).ok().map(|()| text.0)
 }
 
 #[cfg(test)]
@@ -45,6 +56,16 @@ mod tests {
             ("_ZN4core3fmt5write17h0123456789abcdefE", Some("core::fmt::write")),
             ("_RNvCs1234_7mycrate3foo", Some("mycrate::foo")),
             ("_ZN4shop4CartIiE5totalEv", Some("shop::Cart<int>::total")),
+            ("_ZN4shop5priceITkNS_3NumEiEEvT_", Some("shop::price<int>")),
+            ("_Z5priceITk3NumSt6vectorIiES1_EvT_", Some("price<std::vector<int>, ...>")),
+            (
+                "_ZZN4shop5priceIiEEDaT_ENKUlTyS1_E_clIiEEDaS1_",
+                Some("shop::price<int>(int)::{lambda(auto:1)#1}::operator()<int>"),
+            ),
+            ("_ZN4shopW5store4leafEv", Some("shop::leaf@store")),
+            ("_ZW3libW4partWP3own4leafv", Some("leaf@lib.part:own")),
+            ("_ZN4shopL5inner3Ev.__uniq.12345", None),
+            ("_ZN4shopL5innerEv.__uniq.12345", Some("shop::inner")),
             ("_Zebra", None),
             ("i", None),
         ] {

@@ -135,7 +135,9 @@ impl FileNames {
             .dwarf
             .get_or_insert_with(open)
             .as_mut()
-            .map(|dwarf| dwarf.frames(address))
+            .map(|dwarf| {
+                dwarf.frames(address, &|path| Box::new(DebugFiles::split(executable, path.to_owned())))
+            })
             .unwrap_or_default();
 
         let mut tables = [debug.as_ref().map(|file| &file.elf), mini.as_ref(), Some(&executable.elf)]

@@ -6,6 +6,7 @@ mod demangle;
 mod dwarf;
 mod file;
 mod kernel;
+mod older_mangling;
 mod symbols;
 
 use std::rc::Rc;

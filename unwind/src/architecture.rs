@@ -6,6 +6,7 @@ use gimli::{EndianSlice, LittleEndian, UnwindExpression, UnwindTableRow};
 use profcol_abi::Rule;
 use profcol_executable::{Elf, GoTable};
 
+use crate::code::Code;
 use crate::row::Described;
 
 pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -31,8 +32,14 @@ pub(crate) trait Architecture: Sync {
 
     fn describe_go(&self, table: &GoTable<'_>, position: usize) -> Option<Described>;
 
-    /// The functions in `gaps`, from following their instructions.
-    fn describe_code(&self, elf: &Elf, gaps: &[Range<u64>]) -> Vec<Described>;
+    /// For a section of the linker's that has no unwind data.
+    fn describe_stubs(&self, section: &str, addresses: Range<u64>) -> Option<Described>;
+
+    /// They keep frame pointers, and many of them run in their caller's frame.
+    fn are_v8s_builtins(&self, code: &[u8]) -> bool;
+
+    /// The functions that reach into `wanted`, from following their instructions. Some start at `symbols`.
+    fn describe_code(&self, code: &[Code], symbols: &[u64], wanted: &Range<u64>) -> Vec<Described>;
 
     /// The length of the code at the entry point, if it is a known way to start a process.
     fn entry_stub_len(&self, elf: &Elf) -> Option<u64>;

@@ -6,7 +6,7 @@ use gimli::{
 use profcol_abi::RuleKind;
 
 use crate::architecture::{Architecture, Bytes};
-use crate::row::{Described, Function, Row};
+use crate::row::{Described, Function, MAX_ROWS, Row};
 
 /// Real entries are a few dozen bytes. Each function runs its entry's instructions again.
 const MAX_COMMON_ENTRY_BYTES: usize = 1024;
@@ -43,18 +43,18 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Frames<'a, S> {
     }
 
     /// Each has its entry's offset as its `position`.
-    pub fn functions(&mut self) -> Vec<Function> {
+    pub fn functions(&mut self, most: usize) -> Vec<Function> {
         let Self { section, bases, last_common, is_damaged, .. } = self;
         let (mut entries, mut functions) = (section.entries(bases), Vec::new());
         while let Some(entry) = entries.next().inspect_err(|_| *is_damaged = true).ok().flatten() {
             let CieOrFde::Fde(partial) = entry else { continue };
             match partial.parse(|section, bases, offset| Self::common(last_common, section, bases, offset)) {
-                Ok(entry) => functions.push(Function {
+                Ok(entry) if functions.len() < most => functions.push(Function {
                     start: entry.initial_address(),
                     end: entry.end_address(),
                     position: entry.offset(),
                 }),
-                Err(_) => *is_damaged = true,
+                _ => *is_damaged = true,
             }
         }
         functions
@@ -75,6 +75,9 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Frames<'a, S> {
             let expressions = |it: &UnwindExpression<usize>| Some(it.get(&*section).ok()?.0);
             let mut table = entry.rows(&*section, bases, context)?;
             while let Some(row) = table.next_row()? {
+                if rows.len() == MAX_ROWS {
+                    return Err(gimli::Error::TooManyRegisterRules);
+                }
                 if row.start_address() == covered && covered < row.end_address().min(function.end) {
                     rows.push(Row {
                         start: covered,

@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use gimli::{DebugFrame, EhFrame, LittleEndian, UnwindContext};
+use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use profcol_abi::{Rule, RuleKind};
-use profcol_executable::GoTable;
+use profcol_executable::{Elf, GoTable};
 
 use crate::architecture::{Architecture, Bytes};
 use crate::dwarf::Frames;
-use crate::row::{Described, Function};
+use crate::gaps::Gaps;
+use crate::row::{Described, Function, Row};
 use crate::rows::SMALL_GAP;
 use crate::sframe::SFrame;
 use crate::source::Source;
@@ -17,12 +19,26 @@ use crate::tree::ADDRESS_LIMIT;
 /// Where several describe a function, the first counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Origin {
+    /// Its callers are another task's.
+    Root,
     Go,
     EhFrame,
     DebugFrame,
     SFrame,
     /// Its rules are worked out from the instructions.
     Code,
+    /// The same, once a walk reaches it.
+    Piece,
+}
+
+/// A greenlet begins on top of the stack that starts it, and runs on while that is overwritten.
+fn roots(elf: &Elf) -> Vec<Function> {
+    const BOOTSTRAP: &str = "_ZN8greenlet12UserGreenlet15inner_bootstrap";
+    let tables = elf.exported("PyInit__greenlet").into_iter().flat_map(|_| [SHT_DYNSYM, SHT_SYMTAB]);
+    let found = tables.flat_map(|table| elf.symbols_starting_with(table, BOOTSTRAP));
+    found
+        .map(|(_, it)| Function { start: it.value, end: it.value.saturating_add(it.size), position: 0 })
+        .collect()
 }
 
 pub(crate) struct Functions<'a> {
@@ -31,11 +47,12 @@ pub(crate) struct Functions<'a> {
     pub sorted: Vec<(Function, Origin)>,
     /// The rule for code between them.
     pub uncovered: Rule,
+    pub gaps: Gaps,
+    elf: &'a Elf,
     go: Option<GoTable<'a>>,
     eh_frame: Frames<'a, EhFrame<Bytes<'a>>>,
     debug_frame: Frames<'a, DebugFrame<Bytes<'a>>>,
     sframe: Option<SFrame<'a>>,
-    from_code: Vec<Described>,
     context: UnwindContext<usize>,
 }
 
@@ -71,10 +88,14 @@ impl<'a> Functions<'a> {
 
         let mut sorted = Vec::new();
         for (origin, found) in [
+            (Origin::Root, roots(elf)),
             (Origin::Go, of_go.collect()),
-            (Origin::EhFrame, eh_frame.functions()),
-            (Origin::DebugFrame, debug_frame.functions()),
-            (Origin::SFrame, sframe.as_ref().map(SFrame::functions).unwrap_or_default()),
+            (Origin::EhFrame, eh_frame.functions(source.max_functions)),
+            (Origin::DebugFrame, debug_frame.functions(source.max_functions)),
+            (
+                Origin::SFrame,
+                sframe.as_ref().map(|it| it.functions(source.max_functions)).unwrap_or_default(),
+            ),
         ] {
             // A linker leaves the entries of functions that it discarded at address 0.
             let is_sound = |it: &Function| it.start != 0 && it.start < it.end && it.end < ADDRESS_LIMIT;
@@ -87,14 +108,16 @@ impl<'a> Functions<'a> {
         }
         // They are nearly in order, which only the stable sort makes use of.
         sorted.sort_by_key(|(function, _)| function.start);
-        let from_code = architecture.describe_code(elf, &gaps(&sorted));
-        if !from_code.is_empty() {
-            let found = from_code.iter().enumerate().map(|(position, Described { addresses, .. })| {
-                Function { start: addresses.start, end: addresses.end, position }
-            });
-            sorted.extend(found.map(|function| (function, Origin::Code)));
-            sorted.sort_by_key(|(function, _)| function.start);
-        }
+        let gaps = Gaps::new(architecture, elf, &gaps(&sorted));
+        let described = gaps.described.iter().map(|it| (&it.addresses, Origin::Code)).enumerate();
+        let pieces = gaps.pieces.iter().map(|it| (&it.addresses, Origin::Piece)).enumerate();
+        sorted.reserve_exact(gaps.described.len() + gaps.pieces.len());
+        sorted.extend(
+            described.chain(pieces).map(|(position, (&Range { start, end }, origin))| {
+                (Function { start, end, position }, origin)
+            }),
+        );
+        sorted.sort_by_key(|(function, _)| function.start);
         let mut covered = 0;
         sorted.retain(|(function, _)| (function.start >= covered).then(|| covered = function.end).is_some());
         // Frame pointers would skip the frames of functions whose entries are lost.
@@ -108,7 +131,8 @@ impl<'a> Functions<'a> {
             eh_frame,
             debug_frame,
             sframe,
-            from_code,
+            gaps,
+            elf,
             context: UnwindContext::new(),
         }
     }
@@ -120,7 +144,15 @@ impl<'a> Functions<'a> {
             Origin::EhFrame => return self.eh_frame.describe(function.position, &mut self.context),
             Origin::DebugFrame => return self.debug_frame.describe(function.position, &mut self.context),
             Origin::SFrame => self.sframe.as_ref()?.rows(&function, &mut rows),
-            Origin::Code => rows.extend(&self.from_code[function.position].rows),
+            Origin::Code => rows.extend(&self.gaps.described[function.position].rows),
+            Origin::Piece => {
+                return Some(self.gaps.pieces[function.position].describe(
+                    self.architecture,
+                    self.elf,
+                    self.uncovered,
+                ));
+            }
+            Origin::Root => rows.push(Row { start: function.start, rule: RuleKind::Outermost.into() }),
         }
         Some(Described { addresses: function.start..function.end, rows })
     }

@@ -9,6 +9,7 @@ use profcol_executable::{Blocks, Executable, GoTable};
 use crate::architecture::Architecture;
 use crate::dwarf::Frames;
 use crate::functions::{Functions, Origin};
+use crate::gaps::Piece;
 use crate::row::{Described, Function, Row};
 use crate::rows::{SMALL_GAP, for_each_row};
 use crate::source::find_eh_frame;
@@ -19,19 +20,21 @@ const FUNCTIONS_PER_PART: usize = 48;
 const BYTES_PER_PART: u64 = u16::MAX as u64;
 const MAX_ENTRY_BYTES: u32 = 1 << 20;
 
-/// An offset in `.eh_frame`, or with the top bit a position in Go's table.
+/// An offset in `.eh_frame`, or from `IN_GO` and `IN_PIECES` on a position there.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Place(u32);
 
 impl Place {
     const IN_GO: u32 = 1 << 31;
+    const IN_PIECES: u32 = 3 << 30;
     /// Other origins are rare, and expensive to read again.
     const NOWHERE: Self = Self(u32::MAX);
 
     fn of((function, origin): &(Function, Origin)) -> Self {
         match (u32::try_from(function.position), origin) {
             (Ok(position @ ..Self::IN_GO), Origin::EhFrame) => Self(position),
-            (Ok(position @ ..Self::IN_GO), Origin::Go) => Self(position | Self::IN_GO),
+            (Ok(position @ ..0x4000_0000), Origin::Go) => Self(position | Self::IN_GO),
+            (Ok(position), Origin::Piece) => Self(position | Self::IN_PIECES),
             _ => Self::NOWHERE,
         }
     }
@@ -41,6 +44,7 @@ pub(crate) struct Index {
     /// The first address of each part, and the number of its first function.
     parts: Box<[(u64, usize)]>,
     places: Box<[Place]>,
+    pieces: Box<[Piece]>,
     uncovered: Rule,
     architecture: &'static dyn Architecture,
 }
@@ -62,13 +66,14 @@ impl Index {
         Self {
             parts: parts.into(),
             places,
+            pieces: functions.gaps.pieces.as_slice().into(),
             uncovered: functions.uncovered,
             architecture: functions.architecture,
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.parts) + size_of_val(&*self.places)
+        size_of_val(&*self.parts) + size_of_val(&*self.places) + size_of_val(&*self.pieces)
     }
 
     pub fn parts(&self) -> Range<usize> {
@@ -99,6 +104,14 @@ impl Index {
         let (blocks, (address, (offset, _))) = (Blocks::new(&elf.contents), find_eh_frame(elf));
         let mut context = UnwindContext::new();
         let describe = |Place(place): &Place| match place.checked_sub(Place::IN_GO) {
+            Some(_) if *place >= Place::IN_PIECES => {
+                let piece = &self.pieces[(place - Place::IN_PIECES) as usize];
+                // Of the function before the part, a piece is too expensive to ask.
+                Some(match piece.addresses.end <= self.parts[part].0 {
+                    true => Described { addresses: piece.addresses.clone(), rows: Vec::new() },
+                    false => piece.describe(self.architecture, elf, self.uncovered),
+                })
+            }
             Some(position) => self.architecture.describe_go(go.as_ref()?, position as usize),
             None => {
                 let place = u64::from(*place);

@@ -4,6 +4,7 @@ mod architecture;
 mod code;
 mod dwarf;
 mod functions;
+mod gaps;
 mod index;
 mod leaves;
 mod row;

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use profcol_abi::Rule;
 
+/// A row takes twelve times the bytes that describe it. The largest real functions have a few thousand.
+pub(crate) const MAX_ROWS: usize = 1 << 15;
+
 /// A rule that holds from `start` to the start of the next row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Row<R = Rule> {

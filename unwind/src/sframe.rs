@@ -1,13 +1,22 @@
-//! Functions and their rows from `.sframe`, versions 1 and 2.
+//! Functions and their rows from `.sframe`, versions 1 to 3.
 
 use profcol_abi::RuleKind;
 
 use crate::architecture::Architecture;
-use crate::row::{Function, Row};
+use crate::row::{Function, MAX_ROWS, Row};
 
 const HEADER_BYTES: usize = 28;
 const STARTS_FROM_OWN_FIELD: u8 = 4;
 const REPEATS: u8 = 0x10;
+const IS_SIGNAL_FRAME: u8 = 0x80;
+
+struct Head {
+    /// Where they begin.
+    rows: usize,
+    count: usize,
+    about: u8,
+    is_flexible: bool,
+}
 
 pub(crate) struct SFrame<'a> {
     architecture: &'static dyn Architecture,
@@ -30,7 +39,7 @@ fn unsigned(bytes: &[u8], at: usize, size: usize) -> Option<usize> {
 
 impl<'a> SFrame<'a> {
     pub fn new(architecture: &'static dyn Architecture, bytes: &'a [u8], address: u64) -> Option<Self> {
-        let [0xe2, 0xde, 1 | 2, _, abi, _, _, extra, ..] = *bytes else { return None };
+        let [0xe2, 0xde, 1..=3, _, abi, _, _, extra, ..] = *bytes else { return None };
         let part = |field| Some(HEADER_BYTES + usize::from(extra) + unsigned(bytes, field, 4)?);
         (abi == architecture.sframe_abi()).then_some(Self {
             architecture,
@@ -40,28 +49,37 @@ impl<'a> SFrame<'a> {
         })
     }
 
-    pub fn functions(&self) -> Vec<Function> {
-        let size = if self.bytes[2] == 1 { 17 } else { 20 };
+    /// From version 3 on, most of what describes a function stands in front of its rows.
+    fn head(&self, position: usize) -> Option<Head> {
+        let bytes = self.bytes;
+        if bytes[2] < 3 {
+            let rows = self.parts[1] + unsigned(bytes, position + 8, 4)?;
+            let (count, about) = (unsigned(bytes, position + 12, 4)?, *bytes.get(position + 16)?);
+            return Some(Head { rows, count, about: about & !IS_SIGNAL_FRAME, is_flexible: false });
+        }
+        let at = self.parts[1] + unsigned(bytes, position + 12, 4)?;
+        let [about, kind] = *bytes.get(at + 2..)?.first_chunk()?;
+        Some(Head { rows: at + 5, count: unsigned(bytes, at, 2)?, about, is_flexible: kind & 31 != 0 })
+    }
+
+    pub fn functions(&self, most: usize) -> Vec<Function> {
+        let (size, start_bytes) = [(17, 4), (20, 4), (16, 8)][usize::from(self.bytes[2]) - 1];
         let function = |index: usize| {
             let position = self.parts[0] + index * size;
-            let base = self.address.wrapping_add(if self.bytes[3] & STARTS_FROM_OWN_FIELD != 0 {
-                position as u64
-            } else {
-                0
-            });
-            let start = base.wrapping_add_signed(number(self.bytes, position, 4)?);
-            Some((
-                *self.bytes.get(position + 16)?,
-                Function {
-                    start,
-                    end: start.checked_add(unsigned(self.bytes, position + 4, 4)? as u64)?,
-                    position,
-                },
-            ))
+            let from_field = if self.bytes[3] & STARTS_FROM_OWN_FIELD != 0 { position as u64 } else { 0 };
+            let start = self.address.wrapping_add(from_field).wrapping_add_signed(number(
+                self.bytes,
+                position,
+                start_bytes,
+            )?);
+            let end = start.checked_add(unsigned(self.bytes, position + start_bytes, 4)? as u64)?;
+            Some((self.head(position)?, Function { start, end, position }))
         };
-        // Rows that repeat describe the PLT, which has a rule of its own.
-        let all = (0..unsigned(self.bytes, 8, 4).unwrap_or(0)).map_while(function);
-        all.filter(|(about, _)| about & REPEATS == 0).map(|(_, function)| function).collect()
+        // Rows that repeat describe the PLT, which has a rule of its own. Flexible ones are left to the instructions.
+        let all = (0..unsigned(self.bytes, 8, 4).unwrap_or(0).min(most)).map_while(function);
+        all.filter(|(head, _)| head.about & REPEATS == 0 && !head.is_flexible)
+            .map(|(_, function)| function)
+            .collect()
     }
 
     pub fn rows(&self, function: &Function, rows: &mut Vec<Row>) {
@@ -73,12 +91,15 @@ impl<'a> SFrame<'a> {
     }
 
     fn try_rows(&self, function: &Function, rows: &mut Vec<Row>) -> Option<()> {
-        let bytes = self.bytes;
-        let (mut at, start_bytes) = (
-            self.parts[1] + unsigned(bytes, function.position + 8, 4)?,
-            1 << (bytes[function.position + 16] & 3),
-        );
-        for _ in 0..unsigned(bytes, function.position + 12, 4)? {
+        let (bytes, head) = (self.bytes, self.head(function.position)?);
+        // A function without rows is the outermost.
+        if head.about & IS_SIGNAL_FRAME != 0 || (head.count == 0 && bytes[2] == 3) {
+            let kind = if head.about & IS_SIGNAL_FRAME != 0 { RuleKind::Signal } else { RuleKind::Outermost };
+            rows.push(Row { start: function.start, rule: kind.into() });
+            return Some(());
+        }
+        let (mut at, start_bytes) = (head.rows, 1 << (head.about & 3));
+        for _ in 0..Some(head.count).filter(|count| *count <= MAX_ROWS)? {
             let (start, about) = (
                 function.start.checked_add(unsigned(bytes, at, start_bytes)? as u64)?,
                 *bytes.get(at + start_bytes)?,

@@ -9,6 +9,7 @@ use crate::x86_64::X86_64;
 const ARCHITECTURES: [&dyn Architecture; 1] = [&X86_64];
 /// Go's table is not read as a whole, but listing a function takes three times this.
 const BYTES_PER_GO_FUNCTION: u64 = 20;
+const BYTES_PER_LISTED_FUNCTION: u64 = 48;
 
 /// What a file's table is made from.
 pub struct Source<'a> {
@@ -17,6 +18,8 @@ pub struct Source<'a> {
     pub(crate) eh_frame: (ElfAddress, Vec<u8>),
     pub(crate) debug_frame: Vec<u8>,
     pub(crate) sframe: (ElfAddress, Vec<u8>),
+    /// Of each section. An entry can be smaller than what listing it takes.
+    pub(crate) max_functions: usize,
     failed_reads: u64,
 }
 
@@ -46,6 +49,7 @@ impl<'a> Source<'a> {
             eh_frame,
             debug_frame: debug_frame.unwrap_or_default(),
             sframe,
+            max_functions: (limit / BYTES_PER_LISTED_FUNCTION) as usize,
             failed_reads,
         })
     }

@@ -17,7 +17,7 @@ pub struct Table {
     /// The lowest nodes of the tree come first, in order.
     pages: Vec<PageId>,
     pending_parts: usize,
-    /// The parts that found no room, each with the pages that it needs at least.
+    /// The parts that found no room or could not be read, each with the pages that it needs at least.
     refused: Vec<(usize, usize)>,
 }
 
@@ -140,15 +140,21 @@ impl Table {
         }
     }
 
-    /// After an error the part is still pending, since another file or a later read may do.
+    /// If the file has been written over, the part is still pending, since another file may do.
     fn compile(&mut self, part: usize, executable: &Executable, pages: &mut dyn Pages) -> Result<(), End> {
         let failed_reads = executable.elf.contents.failed_reads();
-        let is_sound =
-            || executable.is_unmodified() && executable.elf.contents.failed_reads() == failed_reads;
         let mut leaves = Leaves::with_limit(pages.room());
-        is_sound().then_some(()).ok_or(End::FileUnreadable)?;
-        let read = self.index.read_rows(part, executable, |row| leaves.push(row));
-        is_sound().then_some(()).ok_or(End::FileUnreadable)?;
+        let read = executable
+            .is_unmodified()
+            .then(|| self.index.read_rows(part, executable, |row| leaves.push(row)));
+        let is_unmodified = read.is_some() && executable.is_unmodified();
+        let has_failed = executable.elf.contents.failed_reads() != failed_reads;
+        if !is_unmodified {
+            return Err(End::FileUnreadable);
+        }
+        // It is read again after the next upkeep, and not for each sample.
+        self.refused.extend(has_failed.then_some((part, 0)));
+        let read = read.flatten().filter(|()| !has_failed);
         self.store(part, read.map(|()| leaves), pages);
         Ok(())
     }

@@ -125,6 +125,14 @@ impl Task {
         Some(OsStr::from_bytes(mapping.file_path()).into())
     }
 
+    /// The last mapping of a file, as code or as data, that ends before an address or at it.
+    pub fn file_before(self, address: ProcessAddress) -> Option<CodeMapping> {
+        self.in_time(move || {
+            let all = self.lines_of_maps()?.filter_map(|line| CodeMapping::parse_any(&line));
+            all.take_while(|it| it.end <= address).filter(|it| it.kind() == CodeKind::File).last()
+        })
+    }
+
     fn lines_of_maps(self) -> Option<impl Iterator<Item = Vec<u8>>> {
         let file = BufReader::with_capacity(16 << 10, File::open(self.path("maps")).ok()?);
         Some(file.split(b'\n').map_while(Result::ok))

@@ -30,6 +30,7 @@ questions! {
     fn code_mappings() -> Option<Vec<CodeMapping>>;
     fn find_mapping(prefixes: &'static [&[u8]]) -> Option<ProcessAddress>;
     fn path_mapped_at(address: ProcessAddress) -> Option<PathBuf>;
+    fn file_before(address: ProcessAddress) -> Option<CodeMapping>;
     fn mapped_pages() -> Option<u64>;
     fn address_space() -> Option<AddressSpace>;
     fn open_mapped(mapping: &CodeMapping, mapped_at: SystemTime) -> Option<Handle>;

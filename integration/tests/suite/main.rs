@@ -13,6 +13,7 @@ mod export;
 mod files;
 mod identity;
 mod interop;
+mod interpreter_faults;
 mod interpreters;
 mod java;
 mod jit;
@@ -31,6 +32,7 @@ mod resilience;
 mod sdk_spans;
 mod small_functions;
 mod spans;
+mod unusual;
 mod upstream;
 mod viewer;
 mod waits;
@@ -56,6 +58,8 @@ fn main() -> std::process::ExitCode {
         node::add,
         python::add,
         interpreters::add,
+        interpreter_faults::add,
+        unusual::add,
         erlang::add,
         dotnet::add,
         waits::add,

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::chains::record;
 
 pub fn add(suite: &mut Suite) {
-    tests!(suite.here: every_kind_of_debug_file, through_debuginfod_on_an_agent_and_on_a_gateway, bpf_programs_have_names, go_agrees_with_addr2line);
+    tests!(suite.here: every_kind_of_debug_file, split_dwarf_gives_inlined_frames, a_compressed_file_can_be_larger_than_the_limit, through_debuginfod_on_an_agent_and_on_a_gateway, bpf_programs_have_names, go_agrees_with_addr2line);
     for (language, build) in LARGE_PROGRAMS {
         suite.here(&format!("names::{language}_agrees_with_llvm_symbolizer"), move |case| {
             agrees_with_llvm_symbolizer(case, build)
@@ -33,6 +33,7 @@ fn every_kind_of_debug_file(case: &Case) {
         split by_checksum -Wl,--build-id=none; link by_checksum
         for packing in zlib zstd; do split $packing; objcopy --compress-debug-sections=$packing $packing.debug; link $packing; done
         split shared -gdwarf-4; split other -gdwarf-4; dwz -m common.debug -M "$PWD/common.debug" shared.debug other.debug; link shared
+        split standard; split another; dwz -5 -m common.sup standard.debug another.debug; link standard
         split mini; strip -g mini.debug; xz mini.debug; objcopy --add-section .gnu_debugdata=mini.debug.xz mini
         split stale; link stale; mv other.debug stale.debug"#
     ));
@@ -43,7 +44,7 @@ processors: {symbolize: {debug_directories: [debug]}}
 exporters: {file: {path: received, format: proto}}
 service: {pipelines: {profiles: {receivers: [profiling], processors: [symbolize], exporters: [file]}}}",
     );
-    let names = ["by_id", "by_link", "by_checksum", "zlib", "zstd", "shared", "mini", "stale"];
+    let names = ["by_id", "by_link", "by_checksum", "zlib", "zstd", "shared", "standard", "mini", "stale"];
     case.sandbox(&format!(
         "start profcol profcol; for name in {}; do ./$name; done; stop profcol",
         names.join(" ")
@@ -57,6 +58,62 @@ service: {pipelines: {profiles: {receivers: [profiling], processors: [symbolize]
                 && !sample.has("other")
         });
     }
+}
+
+fn split_dwarf_gives_inlined_frames(case: &Case) {
+    case.write(
+        "split.c",
+        "static volatile long sum;
+        static inline __attribute__((always_inline)) void inlined(void) { for (long n = 0; n < 1e8; n++) sum += n; }
+        int main(void) { inlined(); }",
+    );
+    let builds = ["gcc_4_dwo", "gcc_5_dwo", "clang_5_dwo", "gcc_4_dwp", "clang_5_dwp", "gcc_5_stale"];
+    let names = builds.join(" ");
+    case.shell(&format!(
+        r#"for name in {names}; do
+            set -- $(echo $name | tr _ ' ')
+            $1 -O2 -gdwarf-$2 -gsplit-dwarf -c -o $name.o split.c; $1 -o $name $name.o
+            if [ $3 = dwp ]; then llvm-dwp -o $name.dwp $name.dwo; rm $name.dwo; fi
+        done
+        cp clang_5_dwo.dwo gcc_5_stale.dwo"#
+    ));
+    case.record("", &format!("sh -c 'for name in {names}; do ./$name; done'"));
+    let recording = case.recording("out.otlp");
+    for name in builds {
+        recording.only(|sample| sample.executable() == name && sample.has("main")).assert_share(
+            0.95,
+            |sample| {
+                let own = sample.frames.iter().filter(|frame| frame.file.ends_with("split.c"));
+                let expected =
+                    if name.ends_with("stale") { &[("main", 2)][..] } else { &[("main", 3), ("inlined", 2)] };
+                own.map(|frame| (&*frame.name, frame.line as u32)).eq(expected.iter().copied())
+            },
+        );
+    }
+}
+
+/// The texts of the other units are random, so that they stay large.
+fn a_compressed_file_can_be_larger_than_the_limit(case: &Case) {
+    case.shell(&format!(
+        r#"{SPLIT}; head -c 20000000 /dev/urandom | base64 | tr '\n' '\0' >texts
+        printf '.section .debug_str, "", @progbits\n.incbin "texts"\n.section .note.GNU-stack\n' >texts.s
+        split large texts.s; objcopy --compress-debug-sections=zlib large.debug; objcopy --add-gnu-debuglink=large.debug large"#
+    ));
+    case.write(
+        "profcol.yaml",
+        "receivers: {profiling: {samples_per_second: 199}}
+processors: {symbolize: {memory_limit_mib: 16}}
+exporters: {file: {path: received, format: proto}}
+service: {pipelines: {profiles: {receivers: [profiling], processors: [symbolize], exporters: [file]}}}",
+    );
+    case.sandbox("start profcol profcol; ./large; stop profcol");
+    let received = Recording::from_records(&case.bytes("received"));
+    received.only(|sample| sample.has("large")).assert_share(1.0, |sample| {
+        sample
+            .frames
+            .iter()
+            .any(|frame| frame.name == "large" && frame.file.ends_with("named.c") && frame.line > 0)
+    });
 }
 
 fn through_debuginfod_on_an_agent_and_on_a_gateway(case: &Case) {

@@ -72,6 +72,11 @@ impl Worker {
                     }
                     let refusals = symbolizer.budget_refusals();
                     let _ = job.reply.send(self.name(&job.dictionary, &mut symbolizer));
+                    if refusals == 0 && symbolizer.budget_refusals() > 0 {
+                        tracing::warn!(
+                            "some debug information does not fit; raise the `memory_limit_mib` of `symbolize` for its lines"
+                        );
+                    }
                     self.over_budget.add((symbolizer.budget_refusals() - refusals) as usize);
                 }
                 Ok(_) | Err(RecvTimeoutError::Timeout) => {}

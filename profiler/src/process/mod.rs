@@ -5,7 +5,7 @@ mod maps;
 
 use std::rc::Rc;
 
-use profcol_abi::ProgramKey;
+use profcol_abi::{ProgramKey, Rule};
 use profcol_ebpf::{Change, Incarnation, Tables};
 use profcol_process::Task;
 use profcol_runtime::Fork;
@@ -71,6 +71,9 @@ pub(crate) struct Process {
     pub maps: Knowledge,
     /// Whether a walk has passed through code that it wrote itself.
     pub runs_generated_code: bool,
+    /// Its generated code has been seen without frame pointers. Until this time, BPF hands walks through any over.
+    pub follows_code_until: Option<Timestamp>,
+    pub followed_calls: Vec<(u64, Rule)>,
     pub runtimes: Attached,
     pub in_bpf: InBpf,
     pub is_outdated_in_bpf: bool,

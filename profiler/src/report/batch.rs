@@ -136,6 +136,9 @@ impl Batch {
     }
 
     fn add_runtime_frame(&mut self, Frame { function, line, .. }: &Frame) {
+        if function.name.is_empty() {
+            return;
+        }
         let location = self.runtime_locations.get(&(function.id, *line)).copied().unwrap_or_else(|| {
             let (name, filename) =
                 (self.dictionary.string(&function.name), self.dictionary.string(&function.file));

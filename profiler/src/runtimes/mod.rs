@@ -34,6 +34,8 @@ pub(crate) struct Runtimes {
     catalog: Catalog,
     caches: Caches,
     unwalked: Rc<Function>,
+    /// It has no name, and so is left out of reports.
+    hidden: Rc<Function>,
     logged_problems: HashSet<String>,
     /// A process is about to have a runtime or a context, so the ring should be read often until then.
     pub settling_until: Timestamp,
@@ -80,6 +82,7 @@ impl Runtimes {
             catalog: Catalog::default(),
             caches,
             unwalked,
+            hidden: Function::new(keys::FRAME_NATIVE, "", "".into(), 0),
             logged_problems: HashSet::default(),
             settling_until: Timestamp::default(),
         }
@@ -253,7 +256,6 @@ impl Runtimes {
             addresses: &stack.frames,
             stack_pointers: &stack.stack_pointers,
             is_whole: *end == End::Outermost,
-            has_no_caller: matches!(*end, End::BadFrame | End::NoFramePointer),
             gap: gaps(Gap::Unwalked).next().map(|raw| raw.frame as usize + 1),
             is_generated: process.runs_generated_code.then_some(&is_unclaimed),
             file_at: &|address| {
@@ -287,10 +289,14 @@ impl Runtimes {
             function: self.unwalked.clone(),
             line: 0,
         }));
-        resolved.frames.sort_by_key(|frame| (frame.native, frame.replaces));
-        if resolved.is_whole {
-            *end = End::Outermost;
+        if !resolved.hidden.is_empty() {
+            let Resolved { frames, hidden, .. } = &mut resolved;
+            hidden.sort_unstable();
+            frames.retain(|frame| !frame.replaces || hidden.binary_search(&frame.native).is_err());
+            let hide = |&native| Frame { native, replaces: true, function: self.hidden.clone(), line: 0 };
+            frames.extend(hidden.iter().map(hide));
         }
+        resolved.frames.sort_by_key(|frame| (frame.native, frame.replaces));
         if let Some(count) = resolved.unreliable_from {
             stack.truncate(count);
             resolved.frames.retain(|frame| frame.native < count);
@@ -329,7 +335,6 @@ impl Runtimes {
             addresses: &[],
             stack_pointers: &[],
             is_whole: true,
-            has_no_caller: false,
             gap: None,
             is_generated: has_generated_code.then_some(&|_| false),
             file_at: &|_| None,

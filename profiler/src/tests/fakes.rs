@@ -122,6 +122,10 @@ impl Procfs for FakeProcfs {
         Some(self.0.get(&task.0)?.mappings.clone())
     }
 
+    fn file_before(&self, _: Task, _: ProcessAddress) -> Option<CodeMapping> {
+        None
+    }
+
     fn address_space(&self, task: Task) -> Option<AddressSpace> {
         Some(AddressSpace::new(task, Arc::new(self.0.get(&task.0)?.memory.clone())))
     }

@@ -188,8 +188,6 @@ impl Process {
                 let (code, position) = (cache.get(&self.owner, *start, id)?, (address - start) as u32);
                 (code.function.clone(), code.line_at(position, |code| line_in(code, position)))
             }
-            // Before version 8, the map has no stubs.
-            None if native == 0 && self.library.major < 8 => (self.stub.clone(), 0),
             None => (self.unknown.clone(), 0),
         };
         Some((Frame { native, replaces: true, function, line }, *extent))
@@ -234,9 +232,15 @@ impl Instance for Process {
                 function: self.unknown.clone(),
                 line: 0,
             });
-            if extent.is_some_and(|it| !it.has_frame_pointer)
-                && findings.raw_frames.iter().all(|raw| raw.frame as usize != native)
-            {
+            // Whether its size has been guessed, if it has been stepped without a pointer.
+            let frameless = findings.raw_frames.iter().find(|raw| raw.frame as usize == native);
+            let frameless = frameless.map(|raw| raw.position != 0);
+            // Stubs before version 8, and the collector's barriers, are in no map.
+            if native == 0 && extent.is_some_and(|it| it.method.is_none()) && frameless.is_some() {
+                frame.function = self.stub.clone();
+            }
+            let has_pointer = extent.is_none_or(|it| it.has_frame_pointer);
+            if frameless.map_or(!has_pointer, |is_guess| is_guess && has_pointer) {
                 into.unreliable_from.get_or_insert(native + 1);
             }
             // A method that has gone on in optimized code leaves its first frame on the stack.
@@ -244,7 +248,7 @@ impl Instance for Process {
             if pair.is_some_and(|(inner, outer)| {
                 inner.method == outer.method && outer.has_patchpoints && !inner.has_patchpoints
             }) {
-                (frame.function, frame.line) = (self.stub.clone(), 0);
+                into.hidden.push(native);
             }
             into.unnamed += usize::from(Rc::ptr_eq(&frame.function, &self.unknown));
             into.frames.push(frame);

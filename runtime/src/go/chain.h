@@ -2,6 +2,7 @@
 // The pprof labels of the running goroutine.
 #pragma once
 #include "goroutine.h"
+#include <chain.h>
 
 #define MAX_KEY_BYTES 64
 #define MAX_VALUE_BYTES 128

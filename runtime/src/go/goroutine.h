@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 #pragma once
-#include <chain.h>
+#include <stepper.h>
 
 #define M_IN_G 48
 

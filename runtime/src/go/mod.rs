@@ -1,12 +1,14 @@
-//! The pprof labels of the running goroutine.
+//! The pprof labels of the running goroutine, and the way to it from the scheduler's stack.
 
 mod abi;
 mod goroutine;
 mod labels;
 
+use std::ops::Range;
 use std::rc::Rc;
 
-use profcol_executable::Executable;
+use profcol_executable::{ElfAddress, Executable, GoTable};
+use profcol_sys::{LoadBias, ProcessAddress};
 
 use self::abi::{GoContainer, GoLayout};
 pub(crate) use self::goroutine::WayToGoroutine;
@@ -21,6 +23,17 @@ struct Go {
     layout: GoLayout,
     way: WayToGoroutine,
     wanted_labels: Rc<[String]>,
+    /// The functions that `step.h` is for.
+    switches: Rc<[Range<u64>]>,
+    bias: LoadBias,
+}
+
+fn switches_in(Executable { elf, go, .. }: &Executable) -> Option<Rc<[Range<u64>]>> {
+    let program = go.as_ref()?;
+    let (table, is_old) = (GoTable::new(program, elf), program.minor_version? < 21);
+    let is_switch = |name: String| name == "runtime.morestack" || (is_old && name == "runtime.systemstack");
+    let found = table.functions().filter(|it| it.is_assembly && table.name(it).is_some_and(is_switch));
+    Some(found.take(1 + usize::from(is_old)).map(|function| function.addresses).collect())
 }
 
 fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtime>> {
@@ -40,19 +53,25 @@ fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtim
         current_g_in_m: way.current_g_in_m,
         container: container as u8,
     };
-    Some(Rc::new(Go { layout, way, wanted_labels: options.labels.clone().into() }))
+    let (wanted_labels, switches) = (options.labels.clone().into(), switches_in(executable)?);
+    Some(Rc::new(Go { layout, way, wanted_labels, switches, bias: LoadBias(0) }))
 }
 
 impl Runtime for Go {
     fn attach(self: Rc<Self>, loaded: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
         let g = self.way.offset_of_g(loaded).ok_or(NotReady)?;
-        Ok(Box::new(Self { layout: GoLayout { g, ..self.layout }, ..(*self).clone() }))
+        Ok(Box::new(Self { layout: GoLayout { g, ..self.layout }, bias: loaded.bias, ..(*self).clone() }))
     }
 }
 
 impl Instance for Go {
     fn layout(&self) -> Option<&[u8]> {
         Some(bytemuck::bytes_of(&self.layout))
+    }
+
+    fn claims(&self) -> Vec<Range<ProcessAddress>> {
+        let place = |address| self.bias.to_process(ElfAddress(address));
+        self.switches.iter().map(|function| place(function.start)..place(function.end)).collect()
     }
 
     fn resolve(&mut self, _: &Walked<'_>, findings: Findings<'_>, _: &mut Caches, into: &mut Resolved) {

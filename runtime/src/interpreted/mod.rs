@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use profcol_abi::{ChainEnd, ChainEntry};
-use profcol_sys::{LoadBias, ProcessAddress};
+use profcol_sys::LoadBias;
 
 pub(crate) use self::names::{Code, Key, Language, Namer, line_in, line_table};
 use crate::cache::CodeCache;
@@ -48,26 +48,18 @@ pub(crate) fn frames_in(walked: &Walked<'_>, parts: &[Range<u64>], bias: LoadBia
 
 /// Shows each frame of generated code as `function`. The chain has what it stands for.
 pub(crate) fn replace_generated(walked: &Walked<'_>, function: &Rc<Function>, into: &mut Resolved) {
+    // Compiled code notes its position only before a call, so the innermost frame has that of the last one.
+    if walked.generated().next() == Some(0)
+        && let Some(innermost) = into.frames.first_mut()
+    {
+        innermost.line = innermost.function.start_line;
+    }
     into.frames.extend(walked.generated().map(|native| Frame {
         native,
         replaces: true,
         function: function.clone(),
         line: 0,
     }));
-}
-
-/// A fiber's stack ends in the runtime's own code, with no caller, just beyond the evaluator of its first frame.
-fn is_whole_fiber(walked: &Walked<'_>, findings: Findings<'_>, evaluators: &[usize]) -> bool {
-    const MAX_FRAMES_OF_ENTRY: usize = 6;
-    let (Some((end, words)), Some(outermost)) = (findings.section, evaluators.last()) else { return false };
-    let file = |address: &ProcessAddress| Some((walked.file_at)(*address)?.0.id);
-    let (entries, beyond) =
-        (bytemuck::try_cast_slice(words).unwrap_or_default(), &walked.addresses[*outermost..]);
-    walked.has_no_caller
-        && [ChainEnd::Whole, ChainEnd::Collecting].iter().any(|it| *it as u16 == end)
-        && entries.iter().filter(|it| places::is_boundary(it)).count().abs_diff(evaluators.len()) <= 1
-        && (2..=MAX_FRAMES_OF_ENTRY).contains(&beyond.len())
-        && beyond.iter().all(|address| file(address) == file(&beyond[0]))
 }
 
 impl<L: Language> Namer<L> {
@@ -91,12 +83,7 @@ impl<L: Language> Namer<L> {
             return;
         }
         let entries: &[ChainEntry] = bytemuck::try_cast_slice(words).unwrap_or_default();
-        into.is_whole |= is_whole_fiber(walked, findings, evaluators);
-        let known_up_to = if is(ChainEnd::Cut) || !(walked.is_whole || into.is_whole) {
-            Some(walked.addresses.len())
-        } else {
-            None
-        };
+        let known_up_to = (is(ChainEnd::Cut) || !walked.is_whole).then_some(walked.addresses.len());
         let (placed, fits) = places::place(entries, evaluators, walked.gap.or(known_up_to));
         into.is_cut |= is(ChainEnd::Cut) || !fits;
         self.add(walked, &placed, cache, into);

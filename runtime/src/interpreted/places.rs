@@ -19,6 +19,8 @@ pub(super) fn place(
         (evaluators.len() + run).checked_sub(runs).map(|at| evaluators[at])
     };
     let native_of = |run: usize| match gap {
+        // The chain is cut within the frames of this evaluator.
+        Some(gap) if run == runs && evaluators.get(run).is_some_and(|it| *it < gap) => evaluators[run],
         _ if run == runs => evaluators.last().map_or(0, |outermost| outermost + 1).max(gap.unwrap_or(0)),
         None => from_outside(run, evaluators).unwrap_or(0),
         Some(gap) => {

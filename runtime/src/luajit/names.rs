@@ -1,6 +1,7 @@
 //! Reads the file and the lines of a Lua function. It has no name but the one in its source.
 
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use profcol_executable::{Contents, FileOffset, Handle};
 use profcol_process::Memory;
@@ -81,7 +82,11 @@ impl Language for Lua {
         let from_source = || {
             let (procfs, task) = (process.procfs, process.task());
             let path = procfs.working_directory(task).unwrap_or_default().join(Path::new(&code.file));
-            let file = Contents::File(Handle::below(&procfs.root(task)?, &path)?);
+            let file = Handle::below(&procfs.root(task)?, &path)?;
+            // A deployment can have replaced the file that the function was loaded from.
+            let started = process.clock.wall_time(process.started).duration_since(UNIX_EPOCH).ok()?;
+            let file = (file.identity.changed_unix_nano <= started.as_nanos() as i128)
+                .then_some(Contents::File(file))?;
             defined_in(&file.read_at_most(FileOffset(0), MAX_SOURCE_BYTES).ok()?, code.first_line)
         };
         if let Some(name) = (code.name == ANONYMOUS && code.file != STRING).then(from_source).flatten() {

@@ -20,14 +20,16 @@ pub enum PerlCode {
     Eval = 4,
     Sort = 6,
     Format = 8,
+    Pattern = 10,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct PerlLayout {
-    /// Of `PL_curcop` and `PL_curstackinfo`: offsets in a thread's interpreter, or without threads addresses.
+    /// Of `PL_curcop`, `PL_curstackinfo` and `PL_op`: offsets in a thread's interpreter, or without threads addresses.
     pub statement: u64,
     pub stack_info: u64,
+    pub op: u64,
     pub key: u32,
     pub has_threads: u8,
     pub uses_musl: u8,

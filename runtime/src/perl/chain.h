@@ -6,6 +6,10 @@
 enum { PERL_CX_SORT = 0, PERL_CX_SUB = 9, PERL_CX_FORMAT = 10, PERL_CX_EVAL = 11 };
 
 #define PERL_EVAL_IS_BLOCK 0x40
+#define PERL_SUB_IS_IN_PATTERN 0x80
+#define PERL_OP_FLAGS 34
+// Of the instructions that push or pop a subroutine, only a call takes its operand from the stack.
+#define PERL_OP_IS_CALL 0x40
 #define PERL_CALLERS_STATEMENT 16
 // "(eval "
 #define PERL_EVAL_FILE 0x206c61766528
@@ -115,10 +119,19 @@ GLOBAL int perl_step(u32 slot) {
     if (!state->has_frames++ && caller == state->statement)
         return 0;
     u64 code = perl->code_in_context == 72 ? context[9] : context[8];
+    // A context has no subroutine just after it is pushed, when its caller is a stale one, and just before it
+    // is popped.
+    if (type == PERL_CX_SUB && !code) {
+        if (!(user_word(user_word(walk->lookahead[0]) + PERL_OP_FLAGS) & PERL_OP_IS_CALL))
+            state->statement = caller;
+        return 0;
+    }
+    bool is_sub = type == PERL_CX_SUB && !(context[0] & PERL_SUB_IS_IN_PATTERN);
     u64 object = type == PERL_CX_SORT   ? PERL_CODE_SORT
+                 : type == PERL_CX_SUB  ? PERL_CODE_PATTERN
                  : type == PERL_CX_EVAL ? PERL_CODE_EVAL
                                         : PERL_CODE_FORMAT;
-    bool is_added = type == PERL_CX_SUB ? perl_add_sub(slot, code) : perl_add_frame(slot, object, 0);
+    bool is_added = is_sub ? perl_add_sub(slot, code) : perl_add_frame(slot, object, 0);
     state->statement = caller;
     bool is_called_from_c = type == PERL_CX_SORT || (!context[PERL_RETURN_OP / 8] && !perl_is_in_sort(slot));
     return is_added && (!is_called_from_c || add_boundary(slot)) ? 0 : 1 + CHAIN_END_CUT;
@@ -137,6 +150,7 @@ GLOBAL int perl_chain(u32 slot) {
     *state = (struct perl_walk){.statement = user_word(interpreter + perl->statement),
                                 .outer_info = user_word(interpreter + perl->stack_info),
                                 .index = -1};
+    walk->lookahead[0] = interpreter + perl->op;
     if (!state->statement || !state->outer_info)
         return CHAIN_END_NO_THREAD;
 #pragma nounroll

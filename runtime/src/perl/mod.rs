@@ -22,7 +22,7 @@ const VERSIONS: RangeInclusive<u8> = 28..=44;
 
 struct Program {
     perl: Perl,
-    /// Of `PL_thr_key`, or without threads of `PL_curcop` and `PL_curstackinfo`.
+    /// Of `PL_thr_key`, or without threads of `PL_curcop`, `PL_curstackinfo` and `PL_op`.
     variables: Vec<ElfAddress>,
     evaluator: Vec<Range<u64>>,
     /// `perl_run`, which starts the main program.
@@ -38,7 +38,7 @@ fn recognize(Executable { elf, .. }: &Executable, _: &Options) -> Option<Rc<dyn 
     }
     let addresses =
         |names: &[&str]| names.iter().map(|it| Some(ElfAddress(elf.exported(it)?.value))).collect();
-    let without_threads: Option<Vec<_>> = addresses(&["PL_curcop", "PL_curstackinfo"]);
+    let without_threads: Option<Vec<_>> = addresses(&["PL_curcop", "PL_curstackinfo", "PL_op"]);
     let perl = Perl { minor, has_threads: without_threads.is_none() };
     Some(match without_threads.or_else(|| addresses(&["PL_thr_key"])) {
         Some(variables) => Rc::new(Program { perl, variables, evaluator, starter }),
@@ -53,6 +53,7 @@ fn layout_of(Perl { minor, has_threads }: Perl) -> PerlLayout {
     PerlLayout {
         statement,
         stack_info: statement + 16,
+        op: 8,
         has_threads,
         context_bytes,
         code_in_context,
@@ -106,8 +107,9 @@ impl Instance for Process {
     fn refresh(&mut self, loaded: &Loaded<'_>) {
         self.looks = self.looks.saturating_add(1);
         match self.program.variables.iter().map(|it| loaded.bias.to_process(*it)).collect::<Vec<_>>()[..] {
-            [statement, stack_info] => {
-                (self.layout.statement, self.layout.stack_info) = (statement.0, stack_info.0)
+            [statement, stack_info, op] => {
+                (self.layout.statement, self.layout.stack_info, self.layout.op) =
+                    (statement.0, stack_info.0, op.0)
             }
             [key] => self.layout.key = read_value(loaded.process, key).unwrap_or(self.layout.key),
             _ => {}

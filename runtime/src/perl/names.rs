@@ -15,11 +15,12 @@ const HASH_BODY_BYTES: u64 = 32;
 const ARRAY_IN_HEAD: u64 = 16;
 const NAME_COUNT: u64 = 28;
 const MAX_PATH_BYTES: usize = 4096;
-const NOT_SUBS: [(PerlCode, &str); 4] = [
+const NOT_SUBS: [(PerlCode, &str); 5] = [
     (PerlCode::Main, "(main)"),
     (PerlCode::Eval, "(eval)"),
     (PerlCode::Sort, "(sort)"),
     (PerlCode::Format, "(format)"),
+    (PerlCode::Pattern, "(code in a pattern)"),
 ];
 
 #[derive(Clone, Copy)]

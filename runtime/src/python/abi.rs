@@ -46,17 +46,22 @@ pub struct PythonOffsets {
     pub code_lines: u8,
     pub code_start: u8,
     pub code_copies: u8,
+    pub unused: u8,
+    /// In an interpreter.
+    pub next_interpreter: u16,
+    pub first_thread: u16,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct PythonLayout {
+    /// The address of the list of interpreters, once the process is known to have several.
+    pub interpreters: u64,
     /// The pthread key that leads to the thread state, unless `variable` does.
     pub key: u32,
     pub variable: TlsPlace,
     pub offsets: PythonOffsets,
-    pub may_use_musl: u8,
-    pub unused: u16,
+    pub may_use_musl: u16,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

@@ -7,6 +7,9 @@
 #define FRAME_BYTES 112
 #define CODE_BYTES 160
 #define OWNED_BY_C 3
+#define PYTHON_NEXT_STATE 8
+#define PYTHON_INTERPRETER_IN_STATE 16
+#define PYTHON_MAX_VISITS 512
 
 struct python_walk {
     u64 c_frame;
@@ -16,6 +19,13 @@ struct python_walk {
     u64 end;
 };
 _Static_assert(sizeof(struct python_walk) <= sizeof(((struct walk *)0)->scratch), "room for the state");
+
+struct python_search {
+    u64 own_state;
+    // Those that come next.
+    u64 interpreter, thread_state;
+    u64 visits_left;
+};
 
 #define PYTHON_OFFSETS(walk) (&LAYOUT(walk, python_layout)->offsets)
 // The offsets are bytes, so the verifier sees that they stay inside the window.
@@ -117,22 +127,78 @@ GLOBAL u64 python_own_thread_state(u32 slot) {
                                python->may_use_musl);
 }
 
+// Gives the innermost frame of a thread's state, or 0.
+GLOBAL u64 python_start_chain(u32 slot, u64 thread_state) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return 0;
+    const struct python_offsets *python = PYTHON_OFFSETS(walk);
+    struct python_walk *state = (void *)walk->scratch;
+    u64 c_frame = user_word(thread_state + python->current_frame), frame = c_frame;
+    if (python->through_c_frame)
+        frame = user_word(c_frame + (python->style == PYTHON_STYLE_C_FRAMES ? 8 : 0));
+    if (frame)
+        *state = (struct python_walk){.c_frame = c_frame, .end = PYTHON_END_CUT};
+    return frame;
+}
+
+// Takes one state from the lists of all interpreters. Gives its innermost frame if it is this thread's, or 0.
+GLOBAL u64 python_visit(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return 0;
+    const struct python_offsets *python = PYTHON_OFFSETS(walk);
+    struct python_search *search = (void *)walk->lookahead;
+    u64 thread_state = search->thread_state, interpreter = search->interpreter;
+    search->visits_left = thread_state || interpreter ? search->visits_left - 1 : 0;
+    if (thread_state) {
+        search->thread_state = user_word(thread_state + PYTHON_NEXT_STATE);
+        return python_if_own(walk, python->thread_id, thread_state) ? python_start_chain(slot, thread_state)
+                                                                    : 0;
+    }
+    search->interpreter = user_word(interpreter + python->next_interpreter);
+    if (interpreter == user_word(search->own_state + PYTHON_INTERPRETER_IN_STATE))
+        return python_start_chain(slot, search->own_state);
+    search->thread_state = user_word(interpreter + python->first_thread);
+    return 0;
+}
+
+// A thread has a chain in each interpreter that it has entered. Gives the innermost frame of the next, or 0.
+GLOBAL u64 python_next_chain(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return 0;
+    const volatile struct python_search *search = (void *)walk->lookahead;
+#pragma nounroll
+    for (int visit = 0; visit < PYTHON_MAX_VISITS && search->visits_left; visit++) {
+        u64 frame = python_visit(slot);
+        if (frame)
+            return frame;
+    }
+    return 0;
+}
+
+GLOBAL u64 python_step(u32 slot, u64 frame) {
+    frame = python_add_frame(slot, frame);
+    struct walk *walk = frame ? 0 : walk_of(slot);
+    return walk && ((struct python_walk *)walk->scratch)->end == PYTHON_END_WHOLE ? python_next_chain(slot)
+                                                                                  : frame;
+}
+
 GLOBAL int python_chain(u32 slot) {
     u64 thread_state = python_own_thread_state(slot);
     struct walk *walk = walk_of(slot);
     if (!walk || !thread_state)
         return PYTHON_END_NO_THREAD;
-    const struct python_offsets *python = PYTHON_OFFSETS(walk);
-    struct python_walk *state = (void *)walk->scratch;
-    u64 frame = user_word(thread_state + python->current_frame);
-    *state = (struct python_walk){.c_frame = frame, .end = PYTHON_END_CUT};
-    if (python->through_c_frame)
-        frame = user_word(frame + (python->style == PYTHON_STYLE_C_FRAMES ? 8 : 0));
+    u64 list = LAYOUT(walk, python_layout)->interpreters;
+    *(struct python_search *)walk->lookahead =
+        (struct python_search){thread_state, list ? user_word(list) : 0, 0, list ? PYTHON_MAX_VISITS : 0};
+    u64 frame = list ? python_next_chain(slot) : python_start_chain(slot, thread_state);
     if (!frame)
         return PYTHON_END_NO_FRAMES;
     walk->wants_stack_pointers = 1;
 #pragma nounroll
     for (int step = 0; step < MAX_FRAMES && frame; step++)
-        frame = python_add_frame(slot, frame);
-    return state->end;
+        frame = python_step(slot, frame);
+    return ((struct python_walk *)walk->scratch)->end;
 }

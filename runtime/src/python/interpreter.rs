@@ -19,6 +19,8 @@ pub(crate) enum ThreadState {
 pub(crate) struct Interpreter {
     pub layout: Layout,
     pub thread_state: ThreadState,
+    /// Of the newest interpreter, and then of the main one.
+    pub list: ElfAddress,
     evaluator_symbol: Option<Symbol>,
     /// The code that runs Python frames: up to 3.10, one in each of its native frames.
     pub evaluator: Vec<Range<u64>>,
@@ -63,7 +65,8 @@ pub(crate) fn examine(executable: &Executable) -> Option<Result<Interpreter, Str
         return unknown("its thread state is not found without the symbol PyGILState_GetThisThreadState");
     };
     let (evaluator_symbol, evaluator) = (evaluator, Vec::new());
-    Some(Ok(Interpreter { layout, thread_state, evaluator_symbol, evaluator, usual_key: Cell::new(0) }))
+    let list = ElfAddress(runtime.0.wrapping_add(layout.interpreters.into()));
+    Some(Ok(Interpreter { layout, thread_state, list, evaluator_symbol, evaluator, usual_key: Cell::new(0) }))
 }
 
 impl Interpreter {

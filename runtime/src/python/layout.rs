@@ -12,6 +12,8 @@ pub(crate) struct Layout {
     pub offsets: Offsets,
     /// Of the pthread key of the thread state, in `_PyRuntime`. From 3.15 a thread-local variable has it.
     pub key: Option<u64>,
+    /// Of the list of interpreters, in `_PyRuntime`.
+    pub interpreters: u16,
     /// Of the length of a string or bytes object.
     pub length: u8,
     pub bytes_data: u8,
@@ -38,6 +40,7 @@ impl Layout {
             code_filename: 104,
             code_name: 112,
             code_lines: 120,
+            first_thread: 8,
             ..Offsets::default()
         };
         let inlined = Offsets {
@@ -56,11 +59,11 @@ impl Layout {
             10 => (588, as_call(96)),
             11 => (596, Offsets {
                 style: PythonStyle::CFrames as u8, thread_id: 152, previous: 48, code: 32, owner: 68,
-                code_first_line: 72, code_version: 16, code_start: 184, ..inlined
+                code_first_line: 72, code_version: 16, code_start: 184, first_thread: 16, ..inlined
             }),
             12 => (1548, Offsets {
                 style: PythonStyle::Shims as u8, thread_id: 136, previous: 8, code: 0, owner: 70,
-                code_first_line: 68, code_version: 92, code_start: 192, ..inlined
+                code_first_line: 68, code_version: 92, code_start: 192, first_thread: 72, ..inlined
             }),
             _ => return None,
         };
@@ -70,6 +73,7 @@ impl Layout {
             is_free_threaded: false,
             offsets,
             key: Some(key),
+            interpreters: if minor < 11 { 32 } else { 40 },
             length: 16,
             bytes_data: 32,
             string_state: 32,
@@ -93,8 +97,10 @@ impl Layout {
             15 => (208, 240, 320, 384, 704, None),
             _ => return None,
         };
-        let at =
-            |position: usize| u8::try_from(u64::from_le_bytes(*runtime.get(position..)?.first_chunk()?)).ok();
+        let wide = |position: usize| {
+            u16::try_from(u64::from_le_bytes(*runtime.get(position..)?.first_chunk()?)).ok()
+        };
+        let at = |position| u8::try_from(wide(position)?).ok();
         let is_free_threaded = at(16)? == 1;
         let has_copies = is_free_threaded && minor >= 14;
         let offsets = Offsets {
@@ -115,12 +121,16 @@ impl Layout {
             code_lines: at(code + 24)?,
             code_start: at(code + 64)?,
             code_copies: if has_copies { at(code + 72)? } else { 0 },
+            unused: 0,
+            next_interpreter: wide(64)?,
+            first_thread: wide(72)?,
         };
         Some(Self {
             minor,
             is_free_threaded,
             offsets,
             key,
+            interpreters: wide(40)?,
             length: at(bytes - 8)?,
             bytes_data: at(bytes)?,
             string_state: at(bytes + 16)?,

@@ -1,11 +1,13 @@
 //! Lines and inlined calls from DWARF. A unit is summarised in two small tables when an address first
 //! falls in it, and the bytes that it came from are let go.
 
+mod inflated;
 mod lines;
 mod names;
 mod paged;
 mod scopes;
 mod sections;
+mod split;
 mod steps;
 
 use std::ops::Range;
@@ -21,6 +23,7 @@ use self::names::Names;
 use self::paged::Allowance;
 use self::scopes::Scopes;
 use self::sections::{Sections, View, unit_at};
+use self::split::{Skeleton, SplitFiles};
 use crate::Budget;
 
 const MAX_INLINED_FRAMES: usize = 256;
@@ -42,11 +45,14 @@ pub(crate) struct RawFrame {
 struct Tables {
     scopes: Scopes,
     lines: Lines,
+    /// Those of a split unit's scopes.
+    names: Option<Vec<Box<str>>>,
 }
 
 impl Tables {
     fn bytes(&self) -> usize {
-        size_of::<Self>() + self.scopes.heap_bytes() + self.lines.heap_bytes()
+        let names: usize = self.names.iter().flatten().map(|name| size_of_val(name) + name.len()).sum();
+        size_of::<Self>() + names + self.scopes.heap_bytes() + self.lines.heap_bytes()
     }
 }
 
@@ -171,22 +177,36 @@ impl Dwarf {
         self.budget.dwarf_bytes() - self.kept.left() + self.table_bytes + texts
     }
 
-    fn read_tables(&self, start: usize) -> Result<Tables> {
+    fn read_tables(&self, start: usize, find: SplitFiles<'_>) -> Result<Tables> {
         let (view, scratch) = (view_of(&self.files)?, Allowance::new(self.kept.left().saturating_mul(2)));
         let unit = Rc::new(unit_at(&view, start)?);
-        let mut names = Names::new(&self.files, &view, &unit);
-        let read = Scopes::read(&view, &unit, &mut names, self.first_code, &scratch).and_then(|scopes| {
+        let scopes =
+            match (Skeleton { view: &view, unit: &unit, first_code: self.first_code, scratch: &scratch })
+                .scopes(find)
+            {
+                Some((scopes, names)) => Ok((scopes, Some(names))),
+                None => Scopes::read(
+                    &view,
+                    &unit,
+                    &mut Names::new(&self.files, &view, &unit),
+                    self.first_code,
+                    &scratch,
+                )
+                .map(|scopes| (scopes, None)),
+            };
+        let read = scopes.and_then(|(scopes, names)| {
             Ok(Tables {
                 lines: Lines::read(&view, &unit, self.first_code, scopes.calls(), &scratch)?,
                 scopes,
+                names,
             })
         });
         self.budget.refusals.update(|count| count + u64::from(scratch.was_short()));
         read
     }
 
-    fn load(&mut self, unit: usize) {
-        let tables = self.read_tables(unit).unwrap_or_default();
+    fn load(&mut self, unit: usize, find: SplitFiles<'_>) {
+        let tables = self.read_tables(unit, find).unwrap_or_default();
         self.count_refusals();
         self.table_bytes += tables.bytes();
         // Addresses come in rounds, in which the oldest table is the next one needed. Any other will do.
@@ -201,14 +221,14 @@ impl Dwarf {
     }
 
     /// Innermost first. Empty if the address is unknown, or if its unit cannot be read.
-    pub fn frames(&mut self, ElfAddress(address): ElfAddress) -> Vec<RawFrame> {
+    pub fn frames(&mut self, ElfAddress(address): ElfAddress, find: SplitFiles<'_>) -> Vec<RawFrame> {
         let passed = self.ranges.partition_point(|(range, _)| range.start <= address);
         for position in (0..passed).rev().take(MAX_CANDIDATES) {
             let (range, unit) = self.ranges[position].clone();
             if range.start >= self.first_code && address < range.end {
                 self.unload_beyond(WARM_BYTES);
                 if !self.tables.contains_key(&unit) {
-                    self.load(unit);
+                    self.load(unit, find);
                 }
                 let frames = self.frames_in(&self.tables[&unit], address);
                 if !frames.is_empty() {
@@ -219,7 +239,7 @@ impl Dwarf {
         Vec::new()
     }
 
-    fn frames_in(&self, Tables { scopes, lines }: &Tables, address: u64) -> Vec<RawFrame> {
+    fn frames_in(&self, Tables { scopes, lines, names }: &Tables, address: u64) -> Vec<RawFrame> {
         let frame = |name, place: Place| RawFrame {
             name,
             file: lines.file(place).to_owned(),
@@ -234,8 +254,9 @@ impl Dwarf {
                 place = Some(scope.call);
                 continue;
             }
-            let name = scope.name.and_then(|name| {
-                self.files.get(usize::from(name.file))?.text(name.section, name.offset as usize).ok()
+            let name = scope.name.and_then(|name| match names {
+                Some(names) => Some(names.get(name.offset as usize)?.to_string()),
+                None => self.files.get(usize::from(name.file))?.text(name.section, name.offset as usize).ok(),
             });
             frames.push(frame(
                 name.filter(|name| !name.is_empty()),

@@ -85,10 +85,12 @@ impl<'a, 'v> Names<'a, 'v> {
     }
 
     fn at(&mut self, (file, offset): (u8, usize), hops: usize) -> Result<Option<Name>> {
-        let Some(start) = self.files.get(usize::from(file)).and_then(|sections| sections.unit_of(offset))
-        else {
-            return Ok(None);
+        // A split unit has no others beside it.
+        let only = || {
+            self.units.keys().map(|(_, start)| *start).find(|start| self.files.is_empty() && *start <= offset)
         };
+        let found = self.files.get(usize::from(file)).and_then(|sections| sections.unit_of(offset));
+        let Some(start) = found.or_else(only) else { return Ok(None) };
         if !self.units.contains_key(&(file, start)) {
             if self.units.len() >= MAX_OPEN_UNITS {
                 self.units.clear();

@@ -9,10 +9,16 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use gimli::{Error, LittleEndian, Reader, ReaderOffsetId, Result};
+use object::elf::{CompressionHeader64, ELFCOMPRESS_ZLIB};
 use profcol_executable::{Executable, FileOffset, Section};
+
+use super::inflated::{BYTES_PER_MARK, Inflated};
 
 const FILE_PAGE_BITS: u32 = 13;
 const PACKED_PAGE_BITS: u32 = 16;
+const COMPRESSION_HEADER_BYTES: u64 = 24;
+/// It bounds the time that a section of zeros can take.
+const MAX_COMPRESSION_RATIO: u64 = 32;
 const MAX_STRING_BYTES: usize = 64 << 10;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -59,6 +65,8 @@ enum Origin {
     File(Weak<Executable>, u64),
     /// A compressed section cannot be entered in its middle, so each page is compressed anew on its own.
     Packed(Vec<Box<[u8]>>),
+    /// That would take too much memory, so a page costs unpacking those since the last mark.
+    Inflated(Weak<Executable>, RefCell<Inflated>),
 }
 
 pub(super) struct Pages {
@@ -70,14 +78,28 @@ pub(super) struct Pages {
     scratch: Rc<Allowance>,
 }
 
+/// Gives nothing for a small section, and for zstd, whose state cannot be copied.
+fn inflated(executable: &Arc<Executable>, section: &Section, kept: &Allowance) -> Option<(Origin, usize)> {
+    let header = executable.elf.contents.read_at_most(section.offset, COMPRESSION_HEADER_BYTES).ok()?;
+    let (header, _) = object::pod::from_bytes::<CompressionHeader64<object::LittleEndian>>(&header).ok()?;
+    let (kind, len) = (header.ch_type.get(object::LittleEndian), header.ch_size.get(object::LittleEndian));
+    let input = section.offset.0 + COMPRESSION_HEADER_BYTES..section.offset.0.checked_add(section.size)?;
+    let is_sound =
+        !input.is_empty() && len / MAX_COMPRESSION_RATIO <= section.size.min(executable.elf.contents.size());
+    (kind == ELFCOMPRESS_ZLIB && is_sound && section.size > kept.left() as u64 / 4).then_some(())?;
+    let marks = (kept.left() / 8 / BYTES_PER_MARK).max(1);
+    kept.spend((marks + 1) * BYTES_PER_MARK).ok()?;
+    let stream = Inflated::new(input, (len as usize >> PACKED_PAGE_BITS) / marks + 1);
+    Some((Origin::Inflated(Arc::downgrade(executable), stream.into()), len as usize))
+}
+
 fn repacked(executable: &Executable, section: &Section, kept: &Allowance) -> Result<(Origin, usize)> {
     let (mut plain, _) = executable.elf.stream_section(section).map_err(|_| Error::Io)?;
     let mut compressor = zstd::bulk::Compressor::new(1).map_err(|_| Error::Io)?;
     let (mut packed, mut page, mut len) = (Vec::new(), Vec::new(), 0);
     while plain.by_ref().take(1 << PACKED_PAGE_BITS).read_to_end(&mut page).map_err(|_| Error::Io)? > 0 {
         let bytes = compressor.compress(&page).map_err(|_| Error::Io)?;
-        // The floor bounds the time that a section of zeros can take.
-        kept.spend(bytes.len().max(page.len() / 32))?;
+        kept.spend(bytes.len().max(page.len() / MAX_COMPRESSION_RATIO as usize))?;
         packed.push(bytes.as_slice().into());
         len += page.len();
         page.clear();
@@ -94,7 +116,11 @@ impl Pages {
         scratch: &Rc<Allowance>,
     ) -> Result<Self> {
         let ((origin, len), bits) = match section {
-            Some(section) if section.compressed => (repacked(executable, section, kept)?, PACKED_PAGE_BITS),
+            Some(section) if section.compressed => (
+                inflated(executable, section, kept)
+                    .map_or_else(|| repacked(executable, section, kept), Ok)?,
+                PACKED_PAGE_BITS,
+            ),
             _ => {
                 let (offset, size) =
                     section.map_or((0, 0), |it| (it.offset.0, it.size.min(executable.elf.contents.size())));
@@ -142,6 +168,9 @@ impl Pages {
                     .ok()
             }),
             Origin::Packed(pages) => zstd::bulk::decompress(&pages[number], len).ok(),
+            Origin::Inflated(executable, stream) => executable
+                .upgrade()
+                .and_then(|file| stream.borrow_mut().page(&file.elf.contents, number, 1 << self.bits)),
         };
         let bytes = bytes.filter(|bytes| bytes.len() == len).ok_or(Error::Io)?;
         self.scratch.spend(len)?;
@@ -161,7 +190,7 @@ pub(super) struct PagedReader<'a> {
 
 impl PagedReader<'_> {
     pub fn is_packed(&self) -> bool {
-        matches!(self.section.origin, Origin::Packed(_))
+        !matches!(self.section.origin, Origin::File(..))
     }
 
     pub fn position(&self) -> usize {

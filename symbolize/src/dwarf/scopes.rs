@@ -127,6 +127,19 @@ impl Scopes {
         Ok(Self { all: all.into(), innermost: Steps::new(flattened(ranges).into_iter()) })
     }
 
+    /// Afterwards the offset of each name is its position among those that are given.
+    pub fn take_names(&mut self, read: impl Fn(Name) -> Result<String>) -> Result<Vec<Box<str>>> {
+        let (mut texts, mut positions) = (Vec::new(), foldhash::HashMap::default());
+        for name in self.all.iter_mut().filter_map(|scope| scope.name.as_mut()) {
+            let position = *positions.entry((name.section, name.offset)).or_insert(texts.len());
+            if position == texts.len() {
+                texts.push(read(*name)?.into());
+            }
+            name.offset = position as u32;
+        }
+        Ok(texts)
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = Place> {
         self.all.iter().map(|scope| scope.call)
     }

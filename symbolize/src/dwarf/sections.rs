@@ -30,8 +30,17 @@ const NEEDED: [SectionId; 10] = [
     SectionId::DebugStrOffsets,
 ];
 
+/// A package's index has to find each part that it lists.
+const IN_PACKAGES: [SectionId; 5] = [
+    SectionId::DebugCuIndex,
+    SectionId::DebugLoc,
+    SectionId::DebugLocLists,
+    SectionId::DebugMacinfo,
+    SectionId::DebugMacro,
+];
+
 pub(super) struct Sections {
-    /// In the order of `NEEDED`, and then an empty one.
+    /// In the order of `NEEDED` and `IN_PACKAGES`, and then an empty one.
     all: Vec<Pages>,
     pub unit_starts: Vec<usize>,
     /// A name in a compressed section costs a whole page, and most new addresses have a known one.
@@ -39,10 +48,21 @@ pub(super) struct Sections {
 }
 
 impl Sections {
-    pub fn open(file: &Arc<Executable>, kept: &Allowance, scratch: &Rc<Allowance>) -> Result<Self> {
-        let found = NEEDED.into_iter().map(|id| file.elf.section(id.name())).chain([None]);
+    pub fn new(
+        file: &Arc<Executable>,
+        is_split: bool,
+        kept: &Allowance,
+        scratch: &Rc<Allowance>,
+    ) -> Result<Self> {
+        let name =
+            |id: SectionId| if is_split { id.dwo_name() } else { NEEDED.contains(&id).then(|| id.name()) };
+        let found = NEEDED.into_iter().chain(IN_PACKAGES).map(|id| file.elf.section(name(id)?)).chain([None]);
         let all = found.map(|section| Pages::new(file, section, kept, scratch)).collect::<Result<_>>()?;
-        let (mut sections, mut start) = (Self { all, unit_starts: Vec::new(), texts: RefCell::default() }, 0);
+        Ok(Self { all, unit_starts: Vec::new(), texts: RefCell::default() })
+    }
+
+    pub fn open(file: &Arc<Executable>, kept: &Allowance, scratch: &Rc<Allowance>) -> Result<Self> {
+        let (mut sections, mut start) = (Self::new(file, false, kept, scratch)?, 0);
         loop {
             let info = gimli::DebugInfo::from(sections.reader(SectionId::DebugInfo));
             let Ok(len) =
@@ -60,8 +80,10 @@ impl Sections {
         Ok(sections)
     }
 
-    fn reader(&self, id: SectionId) -> PagedReader<'_> {
-        self.all[NEEDED.iter().position(|needed| *needed == id).unwrap_or(NEEDED.len())].reader()
+    pub fn reader(&self, id: SectionId) -> PagedReader<'_> {
+        self.all
+            [NEEDED.iter().chain(&IN_PACKAGES).position(|known| *known == id).unwrap_or(self.all.len() - 1)]
+        .reader()
     }
 
     pub fn view(&self) -> Result<View<'_>> {

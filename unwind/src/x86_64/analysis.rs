@@ -5,45 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
-use object::elf::{PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC};
-use profcol_executable::Elf;
 
 use super::frame::Frame;
-use super::{Cfa, ReturnAddress, Row, Rule, Saved};
-use crate::code::code_at;
+use super::onward::follow_at_most;
+use super::{Cfa, Register, ReturnAddress, Row, Rule, Saved};
+use crate::code::Code;
 
-/// Smaller gaps are the C runtime's stubs, which are in every file and hardly ever run.
-const MIN_GAP_BYTES: u64 = 256;
-const MAX_BYTES_PER_FILE: u64 = 4 << 20;
 /// Real code needs a quarter of this. Tables among the instructions would take any number.
 const MAX_STEPS_PER_BYTE: usize = 1;
 const SPARE_STEPS: usize = 256;
+/// It bounds the memory that one function takes.
+const MAX_STEPS: usize = 1 << 17;
+const STEPS_TO_SHARED_RETURN: usize = 2048;
 /// `mov rax, 15; syscall`
 const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
-
-/// `push rbp; mov rbp, rsp`
-const FRAME_POINTER_PROLOGUE: &[u8] = &[0x55, 0x48, 0x89, 0xe5];
 
 /// The rows of a function, and its end.
 pub(crate) type Analyzed = (Vec<Row>, u64);
 
-struct Code {
-    start: u64,
-    bytes: Vec<u8>,
-}
-
 impl Code {
-    fn range(&self) -> Range<u64> {
-        self.start..self.start + self.bytes.len() as u64
-    }
-
-    /// V8's built-in functions are such code, and many of them run in their caller's frame.
-    fn is_large_and_keeps_frame_pointers(&self) -> bool {
-        self.bytes.len() >= 256 << 10
-            && self.bytes.windows(4).filter(|bytes| *bytes == FRAME_POINTER_PROLOGUE).count()
-                >= self.bytes.len() / 4096
-    }
-
     fn from(&self, address: u64) -> &[u8] {
         self.bytes.get((address - self.start) as usize..).unwrap_or_default()
     }
@@ -53,8 +33,14 @@ impl Code {
     }
 }
 
+/// Many begin with `push rbp; mov rbp, rsp`, and then push their frame's type or their context.
+pub(crate) fn are_v8s_builtins(code: &[u8]) -> bool {
+    code.windows(5).filter(|bytes| matches!(bytes, [0x55, 0x48, 0x89, 0xe5, 0x6a | 0x56])).count()
+        >= code.len() / 8192
+}
+
 /// lld describes its PLT nowhere. Each entry of the lazy one pushes a word, and its head one more.
-fn plt_rows(name: &str, place: Range<u64>) -> Option<Analyzed> {
+pub(crate) fn plt_rows(name: &str, place: &Range<u64>) -> Option<Vec<Row>> {
     let entries = Rule::Call {
         cfa: Cfa::Plt { pushed_from: 11 },
         return_address: ReturnAddress::AtCfa(-8),
@@ -68,54 +54,11 @@ fn plt_rows(name: &str, place: Range<u64>) -> Option<Analyzed> {
         ".plt.sec" | ".plt.got" | ".iplt" => vec![(0, Rule::LEAF)],
         _ => return None,
     };
-    Some((
-        rules.into_iter().map(|(offset, rule)| Row { start: place.start + offset, rule }).collect(),
-        place.end,
-    ))
+    Some(rules.into_iter().map(|(offset, rule)| Row { start: place.start + offset, rule }).collect())
 }
 
-/// `gaps` are sorted.
-pub(crate) fn rows_from_code(elf: &Elf, gaps: &[Range<u64>]) -> Vec<Analyzed> {
-    let gap_at = |address: u64| {
-        gaps.get(gaps.partition_point(|gap| gap.end <= address)).filter(|gap| gap.start <= address)
-    };
-    let (mut all, mut places) = (Vec::new(), Vec::new());
-    for section in elf.sections.iter().filter(|section| section.size > 0).take(256) {
-        let place = section.address.0..section.address.0.saturating_add(section.size);
-        all.extend(
-            gap_at(place.start)
-                .filter(|gap| place.end <= gap.end)
-                .and_then(|_| plt_rows(&section.name, place.clone())),
-        );
-        places.extend((section.name == ".text").then_some(place));
-    }
-    if places.is_empty() {
-        let segments = elf.segments.iter().filter(|it| it.kind == PT_LOAD && it.executable).take(8);
-        places.extend(segments.map(|it| it.address.0..it.address.0.saturating_add(it.file_size)));
-    }
-    let mut budget = MAX_BYTES_PER_FILE;
-    let parts = places
-        .iter()
-        .flat_map(|place| gaps.iter().map(|gap| gap.start.max(place.start)..gap.end.min(place.end)));
-    let mut fits = |part: &Range<u64>| {
-        part.end.saturating_sub(part.start) >= MIN_GAP_BYTES
-            && budget.checked_sub(part.end - part.start).map(|left| budget = left).is_some()
-    };
-    let code: Vec<_> = parts
-        .filter(&mut fits)
-        .map(|part| Code { start: part.start, bytes: code_at(elf, part.start, part.end - part.start) })
-        .filter(|code| !code.is_large_and_keeps_frame_pointers())
-        .collect();
-    if code.is_empty() {
-        return all;
-    }
-
-    let symbols = [SHT_DYNSYM, SHT_SYMTAB]
-        .into_iter()
-        .flat_map(|table| elf.symbols(table))
-        .filter(|symbol| symbol.kind == STT_FUNC);
-    let mut starts: BTreeSet<u64> =
-        symbols.map(|symbol| symbol.value).chain([elf.entry.0]).filter(|it| gap_at(*it).is_some()).collect();
+pub(crate) fn rows_from_code(code: &[Code], symbols: &[u64], wanted: &Range<u64>) -> Vec<Analyzed> {
+    let mut starts: BTreeSet<u64> = symbols.iter().copied().collect();
     for instruction in code.iter().flat_map(|code| code.decoder(code.start)) {
         match instruction.mnemonic() {
             Mnemonic::Call if instruction.is_call_near() => starts.insert(instruction.near_branch_target()),
@@ -125,13 +68,13 @@ pub(crate) fn rows_from_code(elf: &Elf, gaps: &[Range<u64>]) -> Vec<Analyzed> {
             _ => false,
         };
     }
-    let mut effects = InstructionInfoFactory::new();
-    for code in &code {
+    let (mut all, mut effects) = (Vec::new(), InstructionInfoFactory::new());
+    for code in code {
         let mut bounds: Vec<_> =
             starts.range(code.range()).copied().chain([code.start, code.range().end]).collect();
         bounds.sort_unstable();
         bounds.dedup();
-        for pair in bounds.windows(2) {
+        for pair in bounds.windows(2).filter(|pair| pair[0] < wanted.end && wanted.start < pair[1]) {
             let mut walk = Walk {
                 code,
                 bounds: pair[0]..pair[1],
@@ -140,7 +83,7 @@ pub(crate) fn rows_from_code(elf: &Elf, gaps: &[Range<u64>]) -> Vec<Analyzed> {
                 overwritten: Vec::new(),
                 steps: 0,
             };
-            all.extend(walk.rows(starts.contains(&pair[0])).map(|rows| (rows, pair[1])));
+            all.extend(walk.rows(starts.contains(&pair[0]), wanted.end).map(|rows| (rows, pair[1])));
         }
     }
     all
@@ -169,23 +112,31 @@ fn is_padding(instruction: &Instruction) -> bool {
 }
 
 impl Walk<'_> {
-    fn rows(&mut self, is_known_start: bool) -> Option<Vec<Row>> {
+    fn rows(&mut self, is_known_start: bool, wanted_end: u64) -> Option<Vec<Row>> {
         let start = self.bounds.start;
         if self.code.from(start).starts_with(SIGNAL_RETURN) {
             return Some(vec![Row { start, rule: Rule::Signal }]);
         }
-        let mut at_indirect_jump =
-            if is_known_start { self.follow(start, Frame::AT_ENTRY)?.at_indirect_jump } else { None };
+        // What does not add up may be no function, and may keep a frame pointer. Others can still follow it.
+        let first = is_known_start.then(|| self.follow(start, Frame::AT_ENTRY));
+        let unreached = if matches!(first, Some(None)) {
+            self.undo();
+            Rule::FramePointer
+        } else {
+            Rule::Unsupported
+        };
+        let mut at_indirect_jump = first.flatten().and_then(|outcome| outcome.at_indirect_jump);
         // What no path reaches is a case of a switch, or a function that only a pointer or a jump leads to.
         let mut address = start;
-        while address < self.bounds.end && self.steps < self.step_limit() {
+        while address < self.bounds.end.min(wanted_end) && self.steps < self.step_limit() {
             let instruction = self.code.decoder(address).decode();
             if !self.frames.contains_key(&address) && !is_padding(&instruction) {
                 self.overwritten.clear();
                 let as_case = at_indirect_jump.and_then(|frame| self.follow(address, frame));
                 let as_function = || {
                     self.undo();
-                    self.follow(address, Frame::AT_ENTRY).filter(|outcome| outcome.returns)
+                    self.follow(address, Frame::AT_ENTRY)
+                        .filter(|outcome| outcome.returns || self.returns_elsewhere(address))
                 };
                 match as_case.or_else(as_function) {
                     Some(outcome) => at_indirect_jump = outcome.at_indirect_jump.or(at_indirect_jump),
@@ -202,22 +153,41 @@ impl Walk<'_> {
         };
         for (&address, (frame, end)) in &self.frames {
             if covered < address {
-                add(covered, Rule::Unsupported);
+                add(covered, unreached);
             }
             if covered <= address {
                 add(address, frame.rule());
                 covered = *end;
             }
         }
+        // After a jump, what looks like a return address is one that has been planted for a fiber.
+        let ends_in_jump =
+            |(address, _): (&u64, _)| self.code.decoder(*address).decode().is_jmp_near_indirect();
         if covered < self.bounds.end {
-            add(covered, Rule::Unsupported);
+            add(covered, unreached);
+        } else if self.frames.last_key_value().is_some_and(ends_in_jump) {
+            add(covered - 1, Rule::Unsupported);
         }
         // A signal handler returns to the next function's first byte, and is looked up one before it.
         if self.code.from(self.bounds.end).starts_with(SIGNAL_RETURN) {
             rows.retain(|row| row.start < self.bounds.end - 1);
             rows.push(Row { start: self.bounds.end - 1, rule: Rule::Signal });
         }
-        rows.iter().any(|row| row.rule != Rule::Unsupported).then_some(rows)
+        rows.iter().any(|row| row.rule != unreached).then_some(rows)
+    }
+
+    /// Whether the stack is as at a function's entry, by a return that is shared with another function.
+    fn returns_elsewhere(&mut self, address: u64) -> bool {
+        self.steps += STEPS_TO_SHARED_RETURN / 128;
+        let read = |start: u64, into: &mut [u8]| {
+            let from = start.max(self.code.start);
+            let (bytes, room) = (self.code.from(from), into.get_mut((from - start) as usize..)?);
+            let len = bytes.len().min(room.len());
+            room[..len].copy_from_slice(&bytes[..len]);
+            (len > 0).then_some(())
+        };
+        let at_entry = Cfa::Offset { base: Register::SP, offset: 8 };
+        matches!(follow_at_most(address, STEPS_TO_SHARED_RETURN, &read), Some(Rule::Call { cfa, .. }) if cfa == at_entry)
     }
 
     fn undo(&mut self) {
@@ -230,7 +200,7 @@ impl Walk<'_> {
     }
 
     fn step_limit(&self) -> usize {
-        SPARE_STEPS + MAX_STEPS_PER_BYTE * (self.bounds.end - self.bounds.start) as usize
+        MAX_STEPS.min(SPARE_STEPS + MAX_STEPS_PER_BYTE * (self.bounds.end - self.bounds.start) as usize)
     }
 
     fn follow(&mut self, start: u64, frame: Frame) -> Option<Outcome> {

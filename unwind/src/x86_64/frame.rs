@@ -1,7 +1,8 @@
 //! What each instruction does to a function's frame.
 
-use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Named};
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, Register as Named};
 
+use super::effect::{Effect, Sum};
 use super::{Cfa, Register, ReturnAddress, Rule, Saved};
 
 /// Distances count down from the caller's stack pointer.
@@ -11,25 +12,52 @@ pub(super) struct Frame {
     sp: Option<i32>,
     /// Known while bp is a frame pointer.
     bp: Option<i32>,
+    /// Assembly that aligns the stack keeps the old pointer in any register, or at an offset from the new one.
+    copy: Option<(Register, i32)>,
+    spill: Option<(i32, i32)>,
     /// Where the caller's bp and bx are.
     saved: [Saved; 2],
     is_outermost: bool,
 }
 
-const KEPT: [Named; 2] = [Named::RBP, Named::RBX];
+const KEPT: [Register; 2] = [Register::BP, Register::BX];
+
+fn common<T: PartialEq>(first: Option<T>, second: Option<T>) -> Option<T> {
+    first.filter(|it| Some(it) == second.as_ref())
+}
+
+fn slot(distance: Option<i32>) -> Option<Saved> {
+    Some(Saved::AtCfa(i16::try_from(distance?).ok()?.wrapping_neg()))
+}
 
 impl Frame {
-    pub const AT_ENTRY: Self =
-        Self { sp: Some(8), bp: None, saved: [Saved::Unchanged; 2], is_outermost: false };
+    pub const AT_ENTRY: Self = Self {
+        sp: Some(8),
+        bp: None,
+        copy: None,
+        spill: None,
+        saved: [Saved::Unchanged; 2],
+        is_outermost: false,
+    };
+
+    fn cfa(&self) -> Option<Cfa> {
+        Some(match (self.bp, self.sp, self.spill, self.copy) {
+            (Some(offset), ..) => Cfa::Offset { base: Register::BP, offset },
+            (_, Some(offset), ..) => (offset >= 8).then_some(Cfa::Offset { base: Register::SP, offset })?,
+            (_, _, Some((offset, distance)), _) if i16::try_from(distance).is_ok() => {
+                Cfa::Loaded { base: Register::SP, offset, index: None, then_add: distance as i16 }
+            }
+            (.., copy) => copy.map(|(base, offset)| Cfa::Offset { base, offset })?,
+        })
+    }
 
     pub fn rule(&self) -> Rule {
-        let cfa = match (self.sp, self.bp) {
-            _ if self.is_outermost => return Rule::Outermost,
-            (_, Some(offset)) => Cfa::Offset { base: Register::BP, offset },
-            (Some(offset @ 8..), None) => Cfa::Offset { base: Register::SP, offset },
-            _ => return Rule::Unsupported,
-        };
-        Rule::Call { cfa, return_address: ReturnAddress::AtCfa(-8), bp: self.saved[0], bx: self.saved[1] }
+        let [bp, bx] = self.saved;
+        match self.cfa() {
+            _ if self.is_outermost => Rule::Outermost,
+            Some(cfa) => Rule::Call { cfa, return_address: ReturnAddress::AtCfa(-8), bp, bx },
+            None => Rule::Unsupported,
+        }
     }
 
     pub fn is_outermost(&self) -> bool {
@@ -42,120 +70,132 @@ impl Frame {
 
     /// What holds on both of two paths that meet. Nothing if they disagree on where the frame is.
     pub fn joined(self, other: Self) -> Option<Self> {
-        let common = |a: Option<i32>, b| a.filter(|_| a == b);
-        let (sp, bp) = (common(self.sp, other.sp), common(self.bp, other.bp));
-        let saved =
-            [0, 1].map(
-                |which| if self.saved[which] == other.saved[which] { self.saved[which] } else { Saved::Lost },
-            );
-        let is_placed = sp.is_some()
-            || bp.is_some()
-            || (self.sp, self.bp) == (None, None)
-            || (other.sp, other.bp) == (None, None);
-        (is_placed && self.is_outermost == other.is_outermost).then_some(Self { sp, bp, saved, ..self })
+        let joined = Self {
+            sp: common(self.sp, other.sp),
+            bp: common(self.bp, other.bp),
+            copy: common(self.copy, other.copy),
+            spill: common(self.spill, other.spill),
+            saved: [0, 1]
+                .map(|at| common(Some(self.saved[at]), Some(other.saved[at])).unwrap_or(Saved::Lost)),
+            ..self
+        };
+        let is_placed = joined.is_placed() || !self.is_placed() || !other.is_placed();
+        (is_placed && self.is_outermost == other.is_outermost).then_some(joined)
+    }
+
+    fn is_placed(&self) -> bool {
+        self.sp.is_some() || self.cfa().is_some()
     }
 
     /// Gives nothing for code that works in a frame which it did not make, as an interpreter's handlers do.
-    pub fn after(mut self, instruction: &Instruction, effects: &mut InstructionInfoFactory) -> Option<Self> {
-        use Mnemonic::{Add, Call, Lea, Leave, Mov, Pop, Push, Sub, Xor};
+    pub fn after(mut self, instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Option<Self> {
         if self.is_outermost {
             return Some(self);
         }
+        let has_callers_bp = self.saved[0] == Saved::Unchanged;
         if instruction.memory_base() == Named::RBP
-            && self.bp.is_none()
-            && self.saved[0] == Saved::Unchanged
-            && instruction.mnemonic() != Lea
+            && has_callers_bp
+            && instruction.mnemonic() != Mnemonic::Lea
         {
             return None;
         }
-        let register = |operand| {
-            if operand < instruction.op_count() && instruction.op_kind(operand) == OpKind::Register {
-                instruction.op_register(operand)
-            } else {
-                Named::None
+        // The ABI marks the first frame of a thread in this way.
+        let is_bp = |named: Named| named.full_register() == Named::RBP;
+        self.is_outermost = has_callers_bp
+            && instruction.mnemonic() == Mnemonic::Xor
+            && is_bp(instruction.op0_register())
+            && is_bp(instruction.op1_register());
+        match Effect::of(instruction, factory) {
+            Effect::Set(to, sum) => self.set(to, sum),
+            Effect::Load(to, address) => self.load(to, address),
+            Effect::Store(address, from) => self.store(address, from),
+            Effect::Push(from) => {
+                let distance = from.and_then(|from| self.distance((from, 0)));
+                self.set(Register::SP, (Register::SP, -8));
+                from.into_iter().for_each(|from| self.save((Register::SP, 0), from, distance));
             }
-        };
-        let (target, source) = (register(0), register(1));
-        let constant = instruction.try_immediate(1).ok().and_then(|value| i32::try_from(value as i64).ok());
-        let moved = |from: Option<i32>, by: i32| from?.checked_add(by);
-        let pointed_at = || {
-            let base = [(Named::RSP, self.sp), (Named::RBP, self.bp)]
-                .into_iter()
-                .find(|(name, _)| *name == instruction.memory_base())?
-                .1;
-            base.filter(|_| instruction.memory_index() == Named::None)?
-                .checked_sub(instruction.memory_displacement64() as i32)
-        };
-        let slot = |distance: Option<i32>| {
-            distance
-                .and_then(|distance| i16::try_from(distance).ok())
-                .map(|distance| Saved::AtCfa(distance.wrapping_neg()))
-        };
-        let kept = KEPT.iter().position(|name| *name == target);
-        match (instruction.mnemonic(), target, source) {
-            (Call, ..) => {}
-            (Push, ..) => {
-                self.sp = moved(self.sp, -instruction.stack_pointer_increment());
-                if let Some(which) = kept.filter(|which| self.saved[*which] == Saved::Unchanged) {
-                    self.saved[which] = slot(self.sp).unwrap_or(Saved::Lost);
-                }
+            Effect::Pop(to) => self.pop(to),
+            Effect::Leave => {
+                self.set(Register::SP, (Register::BP, 0));
+                self.pop(Some(Register::BP));
             }
-            (Pop, ..) if target != Named::RSP => {
-                if let Some(which) = kept {
-                    self.overwrite(which, slot(self.sp));
-                }
-                self.sp = moved(self.sp, -instruction.stack_pointer_increment());
+            // A function that has its only copy in any register can return only if its callees leave that alone.
+            Effect::Call => {
+                self.copy = self.copy.filter(|(register, _)| register.survives_calls() || self.sp.is_none())
             }
-            (Leave, ..) => {
-                self.sp = moved(self.bp, -8);
-                self.overwrite(0, slot(self.bp));
-            }
-            (Sub, Named::RSP, _) => self.sp = constant.and_then(|by| moved(self.sp, by)),
-            (Add, Named::RSP, _) => self.sp = constant.and_then(|by| self.sp?.checked_sub(by)),
-            (Lea, Named::RSP, _) => self.sp = pointed_at(),
-            (Mov, Named::RSP, Named::RBP) => self.sp = self.bp,
-            (Mov, Named::RBP, Named::RSP) => {
-                self.overwrite(0, None);
-                self.bp = self.sp;
-            }
-            // The ABI marks the first frame of a thread in this way.
-            (Xor, Named::EBP | Named::RBP, _) if source == target && self.saved[0] == Saved::Unchanged => {
-                self.is_outermost = true
-            }
-            _ => {
-                let is_write = |access| {
-                    !matches!(
-                        access,
-                        OpAccess::Read | OpAccess::CondRead | OpAccess::None | OpAccess::NoMemAccess
-                    )
-                };
-                for used in
-                    effects.info(instruction).used_registers().iter().filter(|used| is_write(used.access()))
-                {
-                    match used.register().full_register() {
-                        Named::RSP => {
-                            self.sp = moved(self.sp, -instruction.stack_pointer_increment())
-                                .filter(|_| instruction.stack_pointer_increment() != 0)
-                        }
-                        name => KEPT
-                            .iter()
-                            .position(|kept| *kept == name)
-                            .into_iter()
-                            .for_each(|which| self.overwrite(which, None)),
-                    }
-                }
-            }
+            Effect::Clobber(bits) => (0..16)
+                .filter(|number| bits >> number & 1 == 1)
+                .for_each(|it| self.write(Register(it), None, None)),
         }
         Some(self)
     }
 
-    /// A register gets a new value, which is the caller's again if it comes `from` where that was saved.
-    fn overwrite(&mut self, which: usize, from: Option<Saved>) {
-        self.bp = self.bp.filter(|_| which != 0);
-        self.saved[which] = match self.saved[which] {
-            Saved::Unchanged => Saved::Lost,
-            saved if Some(saved) == from => Saved::Unchanged,
-            saved => saved,
+    fn distance(&self, (base, offset): Sum) -> Option<i32> {
+        let of_base = match base {
+            Register::SP => self.sp,
+            Register::BP if self.bp.is_some() => self.bp,
+            _ => self.copy.filter(|(register, _)| *register == base).map(|(_, distance)| distance),
         };
+        of_base?.checked_sub(offset)
+    }
+
+    fn set(&mut self, to: Register, sum @ (from, by): Sum) {
+        let (distance, spill) = (self.distance(sum), self.spill);
+        self.write(to, distance, None);
+        match (to, from) {
+            (Register::SP, Register::SP) => {
+                self.spill = spill.and_then(|(at, it)| Some((at.checked_sub(by)?, it)))
+            }
+            (Register::BP, Register::SP) if by == 0 => self.bp = distance,
+            _ => {}
+        }
+    }
+
+    fn load(&mut self, to: Register, address @ (base, offset): Sum) {
+        let spilled = self.spill.filter(|(at, _)| (base, offset) == (Register::SP, *at));
+        self.write(to, spilled.map(|(_, distance)| distance), slot(self.distance(address)));
+    }
+
+    fn pop(&mut self, to: Option<Register>) {
+        to.into_iter().for_each(|to| self.load(to, (Register::SP, 0)));
+        if to != Some(Register::SP) {
+            self.set(Register::SP, (Register::SP, 8));
+        }
+    }
+
+    fn store(&mut self, address: Sum, from: Register) {
+        self.save(address, from, self.distance((from, 0)));
+    }
+
+    /// `distance` is that of the value.
+    fn save(&mut self, address @ (base, offset): Sum, from: Register, distance: Option<i32>) {
+        if base == Register::SP && self.sp.is_none() && self.spill.is_none_or(|(at, _)| at == offset) {
+            self.spill = distance.map(|distance| (offset, distance));
+        }
+        if let Some(which) = KEPT.iter().position(|kept| *kept == from)
+            && self.saved[which] == Saved::Unchanged
+        {
+            self.saved[which] = slot(self.distance(address)).unwrap_or(Saved::Unchanged);
+        }
+    }
+
+    /// A register gets a new value, which is the caller's again if it comes `from` where that was saved.
+    fn write(&mut self, to: Register, distance: Option<i32>, from: Option<Saved>) {
+        if to == Register::SP {
+            return (self.sp, self.spill) = (distance, None);
+        }
+        self.bp = self.bp.filter(|_| to != Register::BP);
+        self.copy = self.copy.filter(|(register, _)| *register != to);
+        // Once sp is unknown, the copy must not give way to a pointer to some variable.
+        if distance.is_some() && (self.sp.is_some() || self.copy.is_none()) {
+            self.copy = distance.map(|distance| (to, distance));
+        }
+        if let Some(which) = KEPT.iter().position(|kept| *kept == to) {
+            self.saved[which] = match self.saved[which] {
+                Saved::Unchanged => Saved::Lost,
+                saved if Some(saved) == from => Saved::Unchanged,
+                saved => saved,
+            };
+        }
     }
 }

@@ -19,7 +19,7 @@ fn kind(function: &GoFunction, table: &GoTable<'_>) -> Kind {
     match table.name(function).as_deref().unwrap_or_default().trim_start_matches("runtime.") {
         "sigreturn" | "sigreturn__sigaction" => Kind::Always(Rule::Signal),
         "sigtramp" => Kind::Ordinary,
-        // The scheduler's stack begins anew here, and the goroutine that it left is no caller.
+        // The scheduler's stack begins anew here. Only `runtime/src/go/` can find who has called `morestack`.
         "mcall" | "morestack" | "clone" => Kind::Always(Rule::Outermost),
         "systemstack"
         | "asmcgocall"

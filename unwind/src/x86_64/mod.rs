@@ -2,8 +2,10 @@
 
 mod analysis;
 mod cfi;
+mod effect;
 mod frame;
 mod go;
+mod onward;
 mod register;
 mod rule;
 mod stubs;
@@ -11,13 +13,14 @@ mod stubs;
 use std::ops::Range;
 
 use gimli::UnwindTableRow;
+pub use onward::rule_by_following;
 use profcol_abi::Rule as PackedRule;
 use profcol_executable::{Elf, GoTable};
 pub use register::Register;
 pub use rule::{Cfa, ReturnAddress, Rule, Saved};
 
 use crate::architecture::{Architecture, Expressions};
-use crate::code::code_at;
+use crate::code::{Code, code_at};
 use crate::row::{self, Described};
 
 type Row = row::Row<Rule>;
@@ -68,8 +71,16 @@ impl Architecture for X86_64 {
         Some(packed(function.addresses, rows))
     }
 
-    fn describe_code(&self, elf: &Elf, gaps: &[Range<u64>]) -> Vec<Described> {
-        let functions = analysis::rows_from_code(elf, gaps).into_iter();
+    fn describe_stubs(&self, section: &str, addresses: Range<u64>) -> Option<Described> {
+        analysis::plt_rows(section, &addresses).map(|rows| packed(addresses, rows))
+    }
+
+    fn are_v8s_builtins(&self, code: &[u8]) -> bool {
+        analysis::are_v8s_builtins(code)
+    }
+
+    fn describe_code(&self, code: &[Code], symbols: &[u64], wanted: &Range<u64>) -> Vec<Described> {
+        let functions = analysis::rows_from_code(code, symbols, wanted).into_iter();
         functions.map(|(rows, end)| packed(rows[0].start..end, rows)).collect()
     }
 

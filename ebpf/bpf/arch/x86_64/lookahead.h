@@ -11,6 +11,7 @@
 #define INSTRUCTIONS_AHEAD 48
 // Enough for a compiler's prologue and epilogue.
 #define FEW_INSTRUCTIONS_AHEAD 14
+#define TRAMPOLINE_INSTRUCTIONS 2
 // To finish an epilogue that has begun.
 #define SPARE_INSTRUCTIONS 16
 #define STORED_WORDS 16
@@ -284,16 +285,17 @@ INLINE u8 jump_register(const struct lookahead *ahead) {
     return ahead->instruction.is_memory ? NO_REGISTER : ahead->instruction.base;
 }
 
-// Whether the instruction before `address` can be a call.
-INLINE bool has_call_before(u64 address) {
-    u64 code;
-    if (read_user(&code, sizeof(code), address - sizeof(code)))
-        return 0;
+// Whether the last instruction in eight bytes of code can be a call.
+INLINE bool ends_in_call(u64 code) {
     // An indirect one has its opcode 2, 3, 4, 6 or 7 bytes before its end.
     return (u8)(code >> 24) == 0xe8 || (code >> 48 & 0xf8ff) == 0xd0ff || (code >> 48 & 0xf8ff) == 0x10ff ||
            (code >> 40 & 0xf8ff) == 0x50ff || (code >> 40 & 0xffff) == 0x14ff ||
            (code >> 32 & 0xffff) == 0x54ff || (code >> 16 & 0x78ff) == 0x10ff ||
            (code >> 8 & 0xffff) == 0x94ff;
+}
+
+INLINE bool has_call_before(u64 address) {
+    return ends_in_call(user_word(address - 8));
 }
 
 GLOBAL int follows_call(u64 address) {
@@ -302,13 +304,16 @@ GLOBAL int follows_call(u64 address) {
 
 enum frame_state { FRAME_BUILT, FRAME_LEFT, FRAME_UNSURE };
 
-// For interrupted code that has no rule but its frame pointer. Without a frame of its own, it is stepped
+// For code that has no rule but its frame pointer. Without a frame of its own, it is stepped
 // here.
 INLINE enum frame_state leave_if_frameless(u32 slot, struct walk *walk) {
     const struct lookahead *ahead = LOOKAHEAD(walk);
-    int verdict = look_ahead(slot, 0, ~0ULL, INSTRUCTIONS_AHEAD, 0);
-    if (ahead->pops_bp || verdict == AHEAD_CALLS || ahead->top >> USER_ADDRESS_BITS ||
-        !follows_call(ahead->top))
+    bool has_called = walk->cursor.after_call;
+    int verdict = look_ahead(slot, 0, ~0ULL, has_called ? TRAMPOLINE_INSTRUCTIONS : INSTRUCTIONS_AHEAD, 1);
+    // Of the code that makes calls, only a trampoline is likely to have no frame pointer.
+    if ((has_called || ahead->sp_at_call) && verdict != AHEAD_RETURNS)
+        return FRAME_BUILT;
+    if (ahead->pops_bp || ahead->top >> USER_ADDRESS_BITS || !follows_call(ahead->top))
         return FRAME_BUILT;
     if (verdict != AHEAD_BUILDS_FRAME && verdict != AHEAD_RETURNS)
         return FRAME_UNSURE;

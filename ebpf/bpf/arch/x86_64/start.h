@@ -27,7 +27,7 @@ INLINE void start_cursor(struct cursor *cursor, const struct registers *from, bo
     cursor->known = 0xffff;
     // `syscall` copies ip to cx. They differ once the kernel has sent the task elsewhere: exec, a signal.
     cursor->after_call = in_kernel && from->syscall != ~0ULL && from->cx == from->ip;
-    cursor->code = 0;
+    cursor->code = cursor->guesses = 0;
 }
 
 INLINE int check_segments(u64 cs, u64 ss) {

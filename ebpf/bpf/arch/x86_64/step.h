@@ -8,6 +8,8 @@ enum { AX = 0, BX = 3, BP = 6, SP = 7 };
 enum { SIGNAL_BP = 120, SIGNAL_BX = 128, SIGNAL_SP = 160, SIGNAL_IP = 168 };
 #define USER_ADDRESS_BITS 56
 #define CALLEE_SAVED (1 << BX | 1 << BP)
+// A rule needs one of these at a call only in assembly, whose helpers leave it alone.
+#define SCRATCH 0x0f37
 #define ORDINARY_SAVES (X86_SAVED_AT_CFA | X86_SAVED_LOST << 2)
 
 INLINE void fetch_saved(struct walk *walk, u32 number, u64 *saved_at) {
@@ -44,10 +46,27 @@ INLINE int enter_caller(struct walk *walk, u64 pc, u64 sp, u16 after_call) {
         return END_BAD_FRAME;
     walk->cursor.pc = pc;
     walk->cursor.registers[SP] = sp;
-    walk->cursor.known = (walk->cursor.known & CALLEE_SAVED) | 1 << SP;
+    walk->cursor.known =
+        (walk->cursor.known & (walk->cursor.after_call ? CALLEE_SAVED : CALLEE_SAVED | SCRATCH)) | 1 << SP;
     walk->cursor.after_call = after_call;
     walk->cursor.code = 0;
     return GO_ON;
+}
+
+// Libraries that give a fiber a stack of its own leave a zero in place of its first return address. A wrong
+// rule for the innermost frame could find a zero too, so it counts only where the rules have been confirmed.
+INLINE int enter_caller_by_rule(struct walk *walk, u64 pc, u64 sp) {
+    if (!pc && walk->cursor.after_call && !(walk->cursor.guesses & 3) && sp % 16 == 0)
+        return END_OUTERMOST;
+    return enter_caller(walk, pc, sp, 1);
+}
+
+// The rules of padding, of code without unwind data, and of a function without a frame.
+INLINE bool suits_no_caller(const struct rule *opaque) {
+    const struct x86_rule *rule = (void *)opaque;
+    return rule->kind == RULE_KIND_UNSUPPORTED || rule->kind == RULE_KIND_FRAME_POINTER ||
+           (rule->kind == X86_KIND_OFFSET && rule->registers == SP && rule->cfa_offset == 8 &&
+            rule->saved >> 2 != X86_SAVED_LOST);
 }
 
 // For a caller whose bp has been read. Generated code keeps no other register for its caller.
@@ -115,7 +134,7 @@ GLOBAL int apply_rule(u32 slot) {
     if (!walk || walk->found.kind == RULE_KIND_UNSUPPORTED)
         return END_NO_RULE;
     const struct x86_rule *rule = (void *)&walk->found;
-    if (rule->kind == RULE_KIND_OUTERMOST)
+    if (rule->kind == RULE_KIND_OUTERMOST || rule->kind == RULE_KIND_PLANTED)
         return END_OUTERMOST;
     if (rule->kind == RULE_KIND_SIGNAL)
         return leave_signal_frame(walk);
@@ -158,7 +177,7 @@ GLOBAL int apply_rule(u32 slot) {
     how = rule->saved >> 2 & 3;
     note_saved(walk, BX, &walk->saved_at[1], how == X86_SAVED_AT_BP ? from_bp : how,
                (how == X86_SAVED_AT_BP ? bp : cfa) + rule->bx_offset);
-    return enter_caller(walk, pc, cfa, 1);
+    return enter_caller_by_rule(walk, pc, cfa);
 }
 
 // Nearly every frame is a fixed distance from sp, with bp and bx pushed or left alone.
@@ -176,5 +195,5 @@ INLINE int apply_common_rule(struct walk *walk, const struct rule *opaque) {
         return END_STACK_UNREADABLE;
     note_saved(walk, BP, &walk->saved_at[0], rule->saved & 1, cfa + rule->bp_offset);
     note_saved(walk, BX, &walk->saved_at[1], rule->saved >> 2 & 1, cfa + rule->bx_offset);
-    return enter_caller(walk, pc, cfa, 1);
+    return enter_caller_by_rule(walk, pc, cfa);
 }

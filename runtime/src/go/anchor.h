@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// A goroutine that has gone over to the scheduler's stack has saved where it was.
+#pragma once
+#include "goroutine.h"
+#include <stepper.h>
+
+#define SCHEDULE_IN_G 56
+#define GO_RETURN 0xc3
+
+GLOBAL int go_anchor(u32 slot) {
+    struct walk *walk = walk_of(slot);
+    if (!walk)
+        return 0;
+    const struct go_layout *go = LAYOUT(walk, go_layout);
+    u64 running = user_word(walk->thread_pointer + go->g), m = user_word(running + M_IN_G);
+    struct {
+        u64 sp, pc;
+    } saved;
+    // The scheduler's `g` comes first in a thread's `m`.
+    if (!m || user_word(m) != running ||
+        read_user(&saved, sizeof(saved), user_word(m + go->current_g_in_m) + SCHEDULE_IN_G) || !saved.sp)
+        return 0;
+    // Before 1.21, `systemstack` saves the address of a function that only returns.
+    if ((u8)user_word(saved.pc) == GO_RETURN)
+        saved.pc = user_word(saved.sp), saved.sp += 8;
+    walk->anchor = (struct anchor){saved.pc, saved.sp, 0};
+    return 1;
+}
