@@ -136,6 +136,13 @@ impl Elf {
     /// Unpacks a compressed section as it is read. Its size comes with it.
     pub fn stream_section(&self, section: &Section) -> Result<(Box<dyn Read + '_>, u64), Error> {
         let mut packed = self.contents.stream(section.offset, section.size);
+        if section.name.starts_with(".zdebug") {
+            let mut header = [0; 12];
+            packed.read_exact(&mut header)?;
+            let [_, _, _, _, size @ ..] = header;
+            let size = u64::from_be_bytes(size);
+            return Ok((Box::new(flate2::read::ZlibDecoder::new(packed).take(size)), size));
+        }
         let mut header = [0; size_of::<CompressionHeader64<Le>>()];
         let header = packed
             .read_exact(&mut header)
@@ -212,7 +219,8 @@ fn read_sections(contents: &Contents, header: &FileHeader64<Le>) -> Option<Vec<S
             address: ElfAddress(section.sh_addr.get(Le)),
             size: section.sh_size.get(Le),
             link: section.sh_link.get(Le),
-            compressed: section.sh_flags.get(Le) & u64::from(elf::SHF_COMPRESSED) != 0,
+            compressed: section.sh_flags.get(Le) & u64::from(elf::SHF_COMPRESSED) != 0
+                || name.starts_with(b".zdebug"),
             align: section.sh_addralign.get(Le),
         }
     });

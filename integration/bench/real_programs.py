@@ -1,35 +1,30 @@
 #!/usr/bin/env python3
-"""The share of complete stacks and of named frames on other people's programs, beside perf. Needs root.
+"""The share of complete stacks and of named frames on other people's programs, from a cold start. Needs root.
 
-Both profile the same command. A stack of perf's counts as complete if its root is a frame at which one of
-profcol's complete stacks ends too, or a function with which threads start.
+Some of each program's complete stacks are checked against its instructions, as `call_sites.py` says.
 """
 
 import argparse
 import re
 import shutil
-import subprocess
 import tempfile
 from collections import Counter
 from pathlib import Path
 
-from processes import PROFCOL, WORKSPACE, enter_namespaces
+import languages
+from call_sites import Verdicts, check
+from processes import TARGET, WORKSPACE, enter_namespaces
 
-HZ = "499"
-ROOTS = {
-    "_start",
-    "clone",
-    "clone3",
-    "__clone",
-    "__clone3",
-    "runtime.goexit",
-    "runtime.mstart",
-    "runtime.mcall",
-}
-RUSTC = "$(rustc --print sysroot)/bin/rustc"
+SECONDS_OF_SERVERS = 8
+CHECKED_SAMPLES = 600
+RUSTC = "$rust/bin/rustc"
 POSTGRES = "setpriv --reuid=nobody $(ls -d /usr/lib/postgresql/*/bin)"
 QUERY = """with recursive n(i) as (select 1 union all select i + 1 from n where i < 3000000) \
 select count(distinct i % 99991) from n"""
+NATIVE = WORKSPACE / "integration/fixtures/native"
+NUMERIC = TARGET / "integration/numeric/bin/python"
+TORCH = TARGET / "integration/pytorch/bin/python"
+WORK = WORKSPACE / "integration/bench/numeric.py"
 THREADS = WORKSPACE / "integration/fixtures/chain/threads.rs"
 # The tool that must be installed, and a command that takes a few seconds.
 PROGRAMS = {
@@ -37,7 +32,7 @@ PROGRAMS = {
     "node": ("node", "node -e 'for (let i = 0; i < 3e5; i++) JSON.parse(JSON.stringify(process.versions))'"),
     "rustc": (
         "rustc",
-        f"for _ in 1 2 3 4 5 6 7 8; do {RUSTC} --edition 2024 -O --emit obj {THREADS}; done",
+        f"rust=$(rustc --print sysroot); for _ in 1 2 3 4 5 6 7 8; do {RUSTC} --edition 2024 -O --emit obj {THREADS}; done",
     ),
     "clang": ("clang++", "echo '#include <regex>\nstd::regex r(\"a\");' | clang++ -O2 -xc++ -c -o r.o -"),
     "git": ("git", "rm -rf .git; git init -q; git --work-tree=/usr/include add -A"),
@@ -69,66 +64,39 @@ PROGRAMS = {
         'int f(int n) { return n > 1 ? f(n - 1) + f(n - 2) : puts(""); }\' >f$n.c; done;'
         " make -B -j4 CFLAGS=-O2 $(ls f*.c | sed 's/c$/o/')",
     ),
+    "numpy": (str(NUMERIC), f"OPENBLAS_CORETYPE=Haswell {NUMERIC} {WORK} with_numpy"),
+    "numba": (str(NUMERIC), f"{NUMERIC} {WORK} with_numba"),
+    "PyTorch": (str(TORCH), f"{TORCH} {WORK} with_torch"),
+    "ffmpeg": (
+        "ffmpeg",
+        "ffmpeg -f lavfi -i testsrc2=1280x720:d=8 -c:v libx264 a.mp4; ffmpeg -i a.mp4 -vf scale=640:360 b.avi",
+    ),
+    "Flask under gevent": (
+        str(NUMERIC),
+        f"{NUMERIC} -m gunicorn -k gevent -b 127.0.0.1:{languages.PORT} --pythonpath {NATIVE}/../python site_app:app"
+        f" & sleep 1; wrk -t1 -c8 -d{SECONDS_OF_SERVERS} http://127.0.0.1:{languages.PORT}/item/7",
+    ),
+    "A server on Boost's fibers": (
+        "c++",
+        f"c++ -O2 -o fibers {NATIVE}/fibers.cpp -lboost_fiber -lboost_context; ./fibers 5",
+    ),
 }
-Stacks = Counter[tuple[str, ...]]
-
-
-def run(command: list[str], directory: str) -> str:
-    return subprocess.run(
-        command, cwd=directory, capture_output=True, text=True, errors="replace", check=True
-    ).stdout
-
-
-def with_profcol(script: str, directory: str) -> Stacks:
-    run([str(PROFCOL), "record", "-F", HZ, "-o", "out.folded", "--", "sh", "-c", script], directory)
-    lines = (line.rsplit(" ", 1) for line in Path(directory, "out.folded").read_text().splitlines())
-    return Counter({tuple(stack.split(";")): int(count) for stack, count in lines})
-
-
-def with_perf(script: str, directory: str) -> Stacks:
-    record = [
-        "perf",
-        "record",
-        "-q",
-        "-N",
-        "-e",
-        "cpu-clock",
-        "-F",
-        HZ,
-        "--call-graph",
-        "dwarf,65528",
-        "-o",
-        "perf.data",
-    ]
-    run([*record, "--", "sh", "-c", script], directory)
-    stacks: Stacks = Counter()
-    for sample in run(
-        ["perf", "script", "-F", "comm,ip,sym,dso", "--no-inline", "--max-stack", "1024"], directory
-    ).split("\n\n"):
-        frames = re.findall(r"^\s+([0-9a-f]+) (.*) \((.*)\)$", sample, re.M)
-        names = [
-            f"{Path(file).name}+0x{address}" if name == "[unknown]" else name
-            for address, name, file in frames
-        ]
-        stacks[tuple(reversed([name for name in names if not name.endswith("ffffffffffffffff")]))] += bool(
-            names
-        )
-    return +stacks
+PROGRAMS |= {name: ("sh", script) for name, (_, script) in languages.PROGRAMS.items()}
 
 
 def is_named(frame: str) -> bool:
     return not re.search(r"(^|\+)0x[0-9a-f]+$", frame)
 
 
-def shares(stacks: Stacks, complete: int) -> str:
+def row(name: str, stacks: Counter[tuple[str, ...]], verdicts: Verdicts) -> str:
+    reasons: Counter[str] = Counter()
+    for stack, count in stacks.items():
+        reasons[stack[0].removeprefix("[incomplete: ")[:-1]] += count * stack[0].startswith("[incomplete")
     named = sum(count * sum(map(is_named, stack)) for stack, count in stacks.items())
     frames = sum(count * len(stack) for stack, count in stacks.items())
-    return f"{100 * complete / max(stacks.total(), 1):.1f}% | {100 * named / max(frames, 1):.0f}%"
-
-
-def place(frame: str) -> str:
-    """perf counts from the file's start, so a root without a name is known by its file and page offset."""
-    return frame if is_named(frame) else f"{frame.split('+0x')[0]}+{frame[-3:]}"
+    others = ", ".join(f"{reason} {count / stacks.total():.2%}" for reason, count in (+reasons).most_common())
+    complete = 1 - reasons.total() / stacks.total()
+    return f"| {name} | {stacks.total():,} | {complete:.2%} | {named / frames:.0%} | {verdicts['wrong']} | {others} |"
 
 
 def main() -> None:
@@ -136,11 +104,8 @@ def main() -> None:
     parser.add_argument("programs", nargs="*", default=list(PROGRAMS))
     options = parser.parse_args()
     enter_namespaces()
-    print(
-        "| Program | Samples | Complete | Named frames | perf: complete | perf: named frames |\n"
-        + "|---" * 6
-        + "|"
-    )
+    print("| Program | Samples | Complete | Named frames | Wrong calls | Incomplete |\n" + "|---" * 6 + "|")
+    verdicts: Verdicts = Counter()
     for name in options.programs:
         tool, command = PROGRAMS[name]
         if not shutil.which(tool):
@@ -148,19 +113,13 @@ def main() -> None:
             continue
         with tempfile.TemporaryDirectory() as directory:
             Path(directory).chmod(0o777)
-            ours, theirs = with_profcol(command, directory), with_perf(command, directory)
-        whole = Counter(
-            {stack: count for stack, count in ours.items() if not stack[0].startswith("[incomplete")}
-        )
-        roots = ROOTS | {place(stack[0]) for stack in whole}
-        whole_in_perf = sum(
-            count for stack, count in theirs.items() if place(stack[0]).removesuffix(".abi0") in roots
-        )
-        print(
-            f"| {name} | {ours.total():,} | {shares(ours, whole.total())} "
-            f"| {shares(theirs, whole_in_perf)} |",
-            flush=True,
-        )
+            stacks = languages.stacks_of(
+                command, directory, SECONDS_OF_SERVERS if name in languages.PROGRAMS else 120
+            )
+            own = check(Path(directory, "out.otlp"), CHECKED_SAMPLES)
+        verdicts += own
+        print(row(name, stacks, own), flush=True)
+    print(", ".join(f"{verdict}: {count:,}" for verdict, count in verdicts.most_common()))
 
 
 if __name__ == "__main__":

@@ -35,8 +35,9 @@ impl Process {
         cursor: Option<&Cursor>,
         time: Timestamp,
     ) -> Option<Rule> {
+        let registers = cursor.copied();
         let follow = move |memory: &dyn profcol_process::Memory| {
-            rule_by_following(pc, &|address, into| memory.read(ProcessAddress(address), into))
+            rule_by_following(pc, registers, &|address, into| memory.read(ProcessAddress(address), into))
         };
         // The last samples of a process are read when it has ended.
         let Some(rule) = memory.own_memory().and_then(|memory| memory.inspect(follow)?) else {

@@ -40,8 +40,12 @@ impl<'a> Source<'a> {
         let read =
             |name| elf.section(name).and_then(|it| Some((it.address, elf.read_section(it, left).ok()?)));
         // Go's own table has all that its `.debug_frame` does.
-        let debug_frame =
-            executable.go.is_none().then(|| read(".debug_frame")).flatten().map(|(_, bytes)| bytes);
+        let debug_frame = executable
+            .go
+            .is_none()
+            .then(|| read(".debug_frame").or_else(|| read(".zdebug_frame")))
+            .flatten()
+            .map(|(_, bytes)| bytes);
         let sframe = read(".sframe").unwrap_or((ElfAddress(0), Vec::new()));
         Ok(Self {
             executable,

@@ -219,6 +219,26 @@ fn a_part_that_cannot_be_compiled_is_tried_once_and_stops_no_other() {
 }
 
 #[test]
+fn a_function_has_a_bounded_number_of_rows() {
+    let directory = tempfile::tempdir().unwrap();
+    let rows = ".rept 20000\npush %rax; .cfi_adjust_cfa_offset 8; pop %rax; .cfi_adjust_cfa_offset -8\n.endr";
+    fs::write(
+        directory.path().join("rows.s"),
+        format!(".globl _start\n_start: .cfi_startproc\n{rows}\nret; .cfi_endproc\n"),
+    )
+    .unwrap();
+    let built = std::process::Command::new("cc")
+        .args(["-nostdlib", "-static", "rows.s"])
+        .current_dir(&directory)
+        .status();
+    assert!(built.unwrap().success());
+    let bytes = fs::read(directory.path().join("a.out")).unwrap();
+    let start = Executable::read(Contents::Memory(bytes.clone())).unwrap().elf.entry.0;
+    let mut rule_at = compile(bytes);
+    assert_eq!([rule_at(start + 30_000), rule_at(start + 39_000)], [Ok(Rule::LEAF), Ok(Rule::Unsupported)]);
+}
+
+#[test]
 fn code_at_the_end_of_the_address_space_is_left_out() {
     let mut bytes = fs::read(LOADER).unwrap();
     let file = Executable::read(Contents::Memory(bytes.clone())).unwrap();

@@ -50,6 +50,12 @@ fn cases() -> Vec<[String; 5]> {
         ("no_section_headers", "gcc -rdynamic -s", headers_gone, START),
         ("no_search_table", "gcc -Wl,--no-eh-frame-hdr", ":", START),
         ("debug_frame", &format!("gcc -g {NO_TABLES}"), without_eh_frame, START),
+        (
+            "zdebug_frame",
+            &format!("gcc -g {NO_TABLES}"),
+            "objcopy -R .eh_frame -R .eh_frame_hdr --compress-debug-sections=zlib-gnu $0",
+            START,
+        ),
         ("sframe", "gcc -Wa,--gsframe -DPLAIN_CFI", without_eh_frame, START),
         ("no_tables", &format!("gcc {NO_TABLES} -DPLAIN_CFI"), ":", START),
     ] {

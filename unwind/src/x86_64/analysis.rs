@@ -127,10 +127,10 @@ impl Walk<'_> {
         };
         let mut at_indirect_jump = first.flatten().and_then(|outcome| outcome.at_indirect_jump);
         // What no path reaches is a case of a switch, or a function that only a pointer or a jump leads to.
-        let mut address = start;
+        let (mut address, mut may_start) = (start, true);
         while address < self.bounds.end.min(wanted_end) && self.steps < self.step_limit() {
             let instruction = self.code.decoder(address).decode();
-            if !self.frames.contains_key(&address) && !is_padding(&instruction) {
+            if may_start && !self.frames.contains_key(&address) && !is_padding(&instruction) {
                 self.overwritten.clear();
                 let as_case = at_indirect_jump.and_then(|frame| self.follow(address, frame));
                 let as_function = || {
@@ -143,6 +143,12 @@ impl Walk<'_> {
                     None => self.undo(),
                 }
             }
+            // Trying each instruction of a function that does not add up would take all the steps.
+            let falls_through =
+                matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
+            may_start = !falls_through
+                || (may_start && is_padding(&instruction))
+                || self.frames.contains_key(&address);
             address =
                 self.frames.get(&address).map_or(instruction.next_ip().max(address + 1), |(_, end)| *end);
         }
@@ -187,7 +193,7 @@ impl Walk<'_> {
             (len > 0).then_some(())
         };
         let at_entry = Cfa::Offset { base: Register::SP, offset: 8 };
-        matches!(follow_at_most(address, STEPS_TO_SHARED_RETURN, &read), Some(Rule::Call { cfa, .. }) if cfa == at_entry)
+        matches!(follow_at_most(address, None, STEPS_TO_SHARED_RETURN, &read), Some(Rule::Call { cfa, .. }) if cfa == at_entry)
     }
 
     fn undo(&mut self) {

@@ -12,6 +12,7 @@ pub(super) type Sum = (Register, i32);
 #[derive(Clone, Copy)]
 pub(super) enum Effect {
     Set(Register, Sum),
+    Constant(Register, u64),
     Load(Register, Sum),
     Store(Sum, Register),
     /// Each without a register has another operand.
@@ -38,6 +39,9 @@ impl Effect {
             (Mov, Some(to), Some(from), ..) => Self::Set(to, (from, 0)),
             (Mov, Some(to), _, Some(address), _) => Self::Load(to, address),
             (Mov, _, Some(from), Some(address), _) => Self::Store(address, from),
+            (Mov, Some(to), ..) if instruction.op1_kind() == OpKind::Immediate64 => {
+                Self::Constant(to, instruction.immediate64())
+            }
             (Lea, Some(to), _, Some(address), _) => Self::Set(to, address),
             (Add, Some(to), .., Some(by)) => Self::Set(to, (to, by)),
             (Sub, Some(to), .., Some(by)) => Self::Set(to, (to, by.wrapping_neg())),

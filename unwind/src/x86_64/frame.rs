@@ -107,6 +107,7 @@ impl Frame {
             && is_bp(instruction.op1_register());
         match Effect::of(instruction, factory) {
             Effect::Set(to, sum) => self.set(to, sum),
+            Effect::Constant(to, _) => self.write(to, None, None),
             Effect::Load(to, address) => self.load(to, address),
             Effect::Store(address, from) => self.store(address, from),
             Effect::Push(from) => {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use foldhash::{HashMap, HashSet};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
+use profcol_abi::Cursor;
 
 use super::effect::{Effect, Sum};
 use super::{Cfa, Register, ReturnAddress, Rule, Saved};
@@ -25,6 +26,7 @@ enum Base {
     Loaded(usize),
     /// What sp has been set to by the instruction with this number, as in aligning it.
     Computed(usize),
+    Constant(u64),
 }
 
 type Value = (Base, i32);
@@ -62,6 +64,7 @@ impl Path {
 
 struct Search<'a> {
     read: &'a dyn Fn(u64, &mut [u8]) -> Option<()>,
+    cursor: Option<Cursor>,
     instructions: usize,
     /// Each with the start of the next, into which an instruction can reach.
     pages: HashMap<u64, Vec<u8>>,
@@ -70,19 +73,25 @@ struct Search<'a> {
     factory: InstructionInfoFactory,
 }
 
-/// `read` reads the process's memory. Gives nothing if no path leads to a return.
-pub fn rule_by_following(address: u64, read: &dyn Fn(u64, &mut [u8]) -> Option<()>) -> Option<Rule> {
-    follow_at_most(address, MAX_INSTRUCTIONS, read)
+/// `read` reads the process's memory, and `cursor` has the registers if they are known. Gives nothing if no path leads
+/// to a return.
+pub fn rule_by_following(
+    address: u64,
+    cursor: Option<Cursor>,
+    read: &dyn Fn(u64, &mut [u8]) -> Option<()>,
+) -> Option<Rule> {
+    follow_at_most(address, cursor, MAX_INSTRUCTIONS, read)
 }
 
 pub(super) fn follow_at_most(
     address: u64,
+    cursor: Option<Cursor>,
     instructions: usize,
     read: &dyn Fn(u64, &mut [u8]) -> Option<()>,
 ) -> Option<Rule> {
     let (pages, loads, seen) = Default::default();
     let mut search =
-        Search { read, instructions, pages, loads, seen, factory: InstructionInfoFactory::new() };
+        Search { read, cursor, instructions, pages, loads, seen, factory: InstructionInfoFactory::new() };
     let registers = std::array::from_fn(|number| Some((Base::Initial(Register(number as u8)), 0)));
     let mut waiting = VecDeque::from([Path { address, registers, stored: Vec::new() }]);
     while let Some(path) = waiting.pop_front() {
@@ -120,6 +129,7 @@ impl Search<'_> {
                     return self.rule_at_return(&path).filter(|_| instruction.op_count() == 0);
                 }
                 FlowControl::UnconditionalBranch => path.address = instruction.near_branch_target(),
+                FlowControl::IndirectBranch => path.address = self.target_of(&instruction, &path)?,
                 FlowControl::ConditionalBranch => {
                     waiting.push_front(Path { address: instruction.near_branch_target(), ..path.clone() });
                     waiting.truncate(MAX_WAITING_PATHS);
@@ -138,6 +148,22 @@ impl Search<'_> {
             }
         }
         None
+    }
+
+    /// Tail calls out of generated code are indirect, since their targets are far away.
+    fn target_of(&self, jump: &Instruction, path: &Path) -> Option<u64> {
+        if jump.is_ip_rel_memory_operand() {
+            let mut word = [0; 8];
+            return (self.read)(jump.ip_rel_memory_address(), &mut word).map(|()| u64::from_le_bytes(word));
+        }
+        match path.sum((Register::of(jump.op0_register())?, 0))? {
+            (Base::Constant(address), 0) => Some(address),
+            (Base::Initial(Register(number)), 0) => self
+                .cursor
+                .filter(|it| it.known >> number & 1 == 1)
+                .map(|it| it.registers[usize::from(number)]),
+            _ => None,
+        }
     }
 
     fn load(&mut self, path: &Path, address: Sum) -> Option<Value> {
@@ -159,6 +185,7 @@ impl Search<'_> {
         let all = (0..16).map(Register);
         match Effect::of(instruction, &mut self.factory) {
             Effect::Set(to, sum) => path.set(to, path.sum(sum)),
+            Effect::Constant(to, value) => path.set(to, Some((Base::Constant(value), 0))),
             Effect::Load(to, address) => path.set(to, self.load(path, address)),
             Effect::Store(address, from) => path.store(address, path.sum((from, 0))),
             Effect::Push(from) => {
@@ -191,7 +218,7 @@ impl Search<'_> {
                 }
                 _ => return None,
             },
-            Base::Computed(_) => return None,
+            Base::Computed(_) | Base::Constant(_) => return None,
         };
         let saved = |register| match path.sum((register, 0))? {
             (Base::Initial(same), 0) if same == register => Some(Saved::Unchanged),
@@ -210,7 +237,7 @@ mod tests {
     use super::*;
 
     fn rule(code: &[u8]) -> Option<Rule> {
-        rule_by_following(0, &|address, into| {
+        rule_by_following(0, None, &|address, into| {
             into.fill(0xcc);
             into[..code.len()].copy_from_slice(code);
             (address == 0).then_some(())
@@ -232,6 +259,8 @@ mod tests {
         );
         // jz +7; call +0; pop rax; ret; ret
         assert_eq!(rule(&[0x74, 7, 0xe8, 0, 0, 0, 0, 0x58, 0xc3, 0xc3]), Some(Rule::LEAF));
+        // mov rax, 13; jmp rax; int3; ret
+        assert_eq!(rule(&[0x48, 0xb8, 13, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0, 0xcc, 0xc3]), Some(Rule::LEAF));
         // push rax; ret, and an endless loop.
         assert_eq!([rule(&[0x50, 0xc3]), rule(&[0xeb, 0xfe])], [None, None]);
     }
@@ -239,8 +268,9 @@ mod tests {
     #[test]
     fn any_bytes_come_to_an_end() {
         let random = std::cell::RefCell::new(fastrand::Rng::with_seed(1));
-        let found = (0..2000)
-            .filter_map(|start| rule_by_following(!start, &|_, into| Some(random.borrow_mut().fill(into))));
+        let found = (0..2000).filter_map(|start| {
+            rule_by_following(!start, None, &|_, into| Some(random.borrow_mut().fill(into)))
+        });
         assert!(found.count() < 2000);
     }
 }
