@@ -92,7 +92,7 @@ pub enum RuleKind {
     /// The kernel saved the interrupted registers on the stack.
     Signal,
     /// No call has left this return address: it was put there when a fiber's stack was made. No table has it.
-    Planted,
+    Planted = 128,
 }
 
 /// How to get from a frame to its caller's. Only the architecture knows what the detail means.

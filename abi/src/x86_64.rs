@@ -9,7 +9,7 @@ pub const X86_SP: usize = 7;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum X86Kind {
-    AfterClone = 6,
+    AfterClone = 5,
     Offset,
     Loaded,
     Indexed,

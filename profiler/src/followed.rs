@@ -23,7 +23,12 @@ impl Process {
             .is_some_and(|it| claims.target(it, claims.at(address)) == Target::FramePointers)
     }
 
-    fn follow_code(&mut self, time: Timestamp) {
+    /// Whether it is time to see if frame pointers would do.
+    pub fn wonders_about_following(&self, time: Timestamp) -> bool {
+        self.follows_code_until.is_none_or(|until| until < time + FOLLOWING_TIME / 2)
+    }
+
+    pub fn follow_code(&mut self, time: Timestamp) {
         self.is_outdated_in_bpf |= self.follows_code_until.replace(time + FOLLOWING_TIME).is_none();
     }
 
@@ -33,7 +38,6 @@ impl Process {
         memory: &Inspected<'_>,
         pc: u64,
         cursor: Option<&Cursor>,
-        time: Timestamp,
     ) -> Option<Rule> {
         let registers = cursor.copied();
         let follow = move |memory: &dyn profcol_process::Memory| {
@@ -47,9 +51,6 @@ impl Process {
             self.followed_calls.retain(|(known, _)| *known != pc);
             self.followed_calls.truncate(REMEMBERED_CALLS - 1);
             self.followed_calls.insert(0, (pc, rule.into()));
-        }
-        if !rule.suits_frame_pointers(cursor) {
-            self.follow_code(time);
         }
         Some(rule.into())
     }

@@ -42,8 +42,10 @@ struct HandedOver<'s, 'a, 'w> {
     /// Whether it stops at a frame that a runtime steps, and whether it has.
     stops_at_claims: bool,
     is_at_claim: bool,
-    /// Whether generated code is followed, and whether the next frame has made a call.
+    /// Whether the instructions of generated code are followed, and whether any have been.
     follows_code: bool,
+    has_followed_code: bool,
+    /// Of the next frame.
     is_after_call: bool,
     rules: &'s mut RuleFinder<'a, 'w>,
 }
@@ -98,12 +100,24 @@ impl Unwinder {
             stops_at_claims: false,
             is_at_claim: false,
             follows_code: handed_over.is_some(),
+            has_followed_code: false,
             is_after_call: cursor.after_call != 0,
             rules: &mut rules,
         };
         if handed_over.is_some() {
             sink.count(Counter::FinishedInUserSpace, 1);
             let end = surroundings.walk(&mut self.walker, start, &mut stack);
+            if surroundings.has_followed_code
+                && surroundings.rules.process.wonders_about_following(sample.time)
+            {
+                let mut by_pointers = stack.clone();
+                by_pointers.truncate(snapshot.frames_before());
+                surroundings.follows_code = false;
+                surroundings.walk(&mut self.walker, start, &mut by_pointers);
+                if by_pointers != stack {
+                    rules.process.follow_code(sample.time);
+                }
+            }
             if end == End::BeyondCopy {
                 rules.complete_tables(&stack.frames);
             }
@@ -260,12 +274,9 @@ impl Surroundings for HandedOver<'_, '_, '_> {
             && rule.kind == RuleKind::FramePointer as u8
             && self.rules.process.has_unclaimed_code_at(address)
         {
+            self.has_followed_code = true;
             let cursor = Some(&self.snapshot.header.cursor).filter(|cursor| cursor.pc == pc);
-            return Ok(self
-                .rules
-                .process
-                .followed_rule(&self.memory, pc, cursor, self.rules.subject.time)
-                .unwrap_or(rule));
+            return Ok(self.rules.process.followed_rule(&self.memory, pc, cursor).unwrap_or(rule));
         }
         if self.is_at_claim { Err(End::NotLoaded) } else { Ok(rule) }
     }

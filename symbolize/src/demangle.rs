@@ -60,7 +60,7 @@ mod tests {
             ("_Z5priceITk3NumSt6vectorIiES1_EvT_", Some("price<std::vector<int>, ...>")),
             (
                 "_ZZN4shop5priceIiEEDaT_ENKUlTyS1_E_clIiEEDaS1_",
-                Some("shop::price<int>(int)::{lambda(auto:1)#1}::operator()<int>"),
+                Some("shop::price<int>(int)::{lambda(auto:1)#1}::operator()<int> const"),
             ),
             ("_ZN4shopW5store4leafEv", Some("shop::leaf@store")),
             ("_ZW3libW4partWP3own4leafv", Some("leaf@lib.part:own")),

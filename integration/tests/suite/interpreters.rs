@@ -176,7 +176,15 @@ fn exact_chains(case: &Case, interpreter: &Interpreter, flags: &str) {
     };
     case.record("", &format!("{command} {script} {arguments} >chains"));
     let is_old_ruby = language == "ruby" && interpreter.version(case).as_str() < "3.4";
-    let comparable = |chain: &str| if is_old_ruby { without_classes(chain) } else { chain.to_owned() };
+    // Compiled code does not say where it is, so the function that loops has its first line there.
+    let (looping, hides_lines) = (format!("in_{language} "), flags.contains("jit") && language != "luajit");
+    let comparable = |chain: &str| {
+        let chain = chain
+            .split_once(&looping)
+            .filter(|_| hides_lines)
+            .map_or(chain.to_owned(), |(outer, _)| format!("{outer}{looping}"));
+        if is_old_ruby { without_classes(&chain) } else { chain }
+    };
     let expected: BTreeSet<_> = case.read("chains").lines().map(comparable).collect();
 
     let is_at_work = |chain: String| {
@@ -190,6 +198,15 @@ fn exact_chains(case: &Case, interpreter: &Interpreter, flags: &str) {
         language != "ruby"
             || at_work.samples.iter().any(|it| it.has("Größe#callback") || it.has("Größe.within"))
     );
+    if hides_lines {
+        let first_line =
+            case.read(script).lines().position(|line| line.contains(looping.trim())).unwrap() + 1;
+        at_work
+            .only(|sample| sample.frames.last().unwrap().name == "(compiled code)")
+            .assert_share(1.0, |sample| {
+                known_frames(sample, language).ends_with(&format!("{script}:{first_line};"))
+            });
+    }
     assert_eq!(at_work.samples.iter().any(|it| it.has("(compiled code)")), flags.contains("jit"));
 }
 

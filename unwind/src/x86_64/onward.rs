@@ -269,7 +269,10 @@ mod tests {
     fn any_bytes_come_to_an_end() {
         let random = std::cell::RefCell::new(fastrand::Rng::with_seed(1));
         let found = (0..2000).filter_map(|start| {
-            rule_by_following(!start, None, &|_, into| Some(random.borrow_mut().fill(into)))
+            rule_by_following(!start, None, &|_, into| {
+                random.borrow_mut().fill(into);
+                Some(())
+            })
         });
         assert!(found.count() < 2000);
     }

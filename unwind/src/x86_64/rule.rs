@@ -1,5 +1,5 @@
+use profcol_abi::RuleKind;
 use profcol_abi::x86_64::{X86Kind, X86Rule, X86Saved};
-use profcol_abi::{Cursor, RuleKind};
 
 use super::Register;
 
@@ -60,18 +60,6 @@ pub enum Saved {
 impl Rule {
     /// The rule at a function's first instruction.
     pub const LEAF: Self = Self::leaf_with(8);
-
-    /// Whether a walk by frame pointers would find the same caller. `cursor` has the frame's registers.
-    pub fn suits_frame_pointers(&self, cursor: Option<&Cursor>) -> bool {
-        let Self::Call { cfa: Cfa::Offset { base, offset }, bp, .. } = *self else { return false };
-        let value = |cursor: &Cursor, Register(number)| cursor.registers[usize::from(number)];
-        let agrees = |it| {
-            value(it, base).wrapping_add_signed(offset.into()) == value(it, Register::BP).wrapping_add(16)
-        };
-        // BPF sees for itself that a trampoline or a small leaf has no frame.
-        (bp == Saved::AtCfa(-16) && cursor.map_or(base == Register::BP, agrees))
-            || (bp == Saved::Unchanged && offset <= 16 && base == Register::SP)
-    }
 
     pub(crate) const fn leaf_with(offset: i32) -> Self {
         let cfa = Cfa::Offset { base: Register::SP, offset };
