@@ -19,7 +19,8 @@ from_conda_forge() {
 install_test_tools() {
     install_missing build-essential clang clang-format clang-tidy shellcheck python3 python3-venv python3-dev openssl curl \
         qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools runc buildah \
-        llvm dwz debuginfod xz-utils erlang-base erlang-dev ruby-dev php-cli php-dev perl pypy3 chromium fonts-dejavu-core tmux
+        llvm dwz debuginfod xz-utils erlang-base erlang-dev ruby-dev php-cli php-dev perl pypy3 chromium fonts-dejavu-core tmux \
+        rubocop php-codesniffer libperl-critic-perl lua-check
     command -v perf >/dev/null || install_missing linux-perf
     command -v luajit >/dev/null || install_missing luajit
     command -v containerd >/dev/null || install_missing containerd

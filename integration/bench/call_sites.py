@@ -1,7 +1,7 @@
 """Checks recorded stacks against the instructions of their files, with nothing of profcol's unwinder.
 
-A return address has to follow a call. A direct call has to lead to the function of the next frame, or to one that
-jumps there. Functions are those of `.eh_frame`, and in code that it leaves out, whole gaps count as one.
+A return address has to follow a call. A direct call has to lead to the function of the next frame, or to
+one that jumps there. Functions are those of `.eh_frame`. In code that it leaves out, a gap counts as one.
 """
 
 import bisect
@@ -20,7 +20,6 @@ from pathlib import Path
 from typing import Any
 
 import capstone
-
 from processes import PROFCOL, TARGET
 
 Verdicts = Counter[str]

@@ -32,7 +32,8 @@ PROGRAMS = {
     "node": ("node", "node -e 'for (let i = 0; i < 3e5; i++) JSON.parse(JSON.stringify(process.versions))'"),
     "rustc": (
         "rustc",
-        f"rust=$(rustc --print sysroot); for _ in 1 2 3 4 5 6 7 8; do {RUSTC} --edition 2024 -O --emit obj {THREADS}; done",
+        f"rust=$(rustc --print sysroot); for _ in 1 2 3 4 5 6 7 8; do"
+        f" {RUSTC} --edition 2024 -O --emit obj {THREADS}; done",
     ),
     "clang": ("clang++", "echo '#include <regex>\nstd::regex r(\"a\");' | clang++ -O2 -xc++ -c -o r.o -"),
     "git": ("git", "rm -rf .git; git init -q; git --work-tree=/usr/include add -A"),
@@ -69,12 +70,15 @@ PROGRAMS = {
     "PyTorch": (str(TORCH), f"{TORCH} {WORK} with_torch"),
     "ffmpeg": (
         "ffmpeg",
-        "ffmpeg -f lavfi -i testsrc2=1280x720:d=8 -c:v libx264 a.mp4; ffmpeg -i a.mp4 -vf scale=640:360 b.avi",
+        "ffmpeg -f lavfi -i testsrc2=1280x720:d=8 -c:v libx264 a.mp4;"
+        " ffmpeg -i a.mp4 -vf scale=640:360 b.avi",
     ),
     "Flask under gevent": (
         str(NUMERIC),
-        f"{NUMERIC} -m gunicorn -k gevent -b 127.0.0.1:{languages.PORT} --pythonpath {NATIVE}/../python site_app:app"
-        f" & sleep 1; wrk -t1 -c8 -d{SECONDS_OF_SERVERS} http://127.0.0.1:{languages.PORT}/item/7",
+        f"{NUMERIC} -m gunicorn -k gevent -b 127.0.0.1:{languages.PORT}"
+        f" --pythonpath {NATIVE}/../python site_app:app"
+        f" & until curl -sfo /dev/null 127.0.0.1:{languages.PORT}; do sleep 0.1; done;"
+        f" wrk -t1 -c8 -d{SECONDS_OF_SERVERS} http://127.0.0.1:{languages.PORT}/item/7",
     ),
     "A server on Boost's fibers": (
         "c++",
@@ -96,7 +100,8 @@ def row(name: str, stacks: Counter[tuple[str, ...]], verdicts: Verdicts) -> str:
     frames = sum(count * len(stack) for stack, count in stacks.items())
     others = ", ".join(f"{reason} {count / stacks.total():.2%}" for reason, count in (+reasons).most_common())
     complete = 1 - reasons.total() / stacks.total()
-    return f"| {name} | {stacks.total():,} | {complete:.2%} | {named / frames:.0%} | {verdicts['wrong']} | {others} |"
+    shares = f"{complete:.2%} | {named / frames:.0%}"
+    return f"| {name} | {stacks.total():,} | {shares} | {verdicts['wrong']} | {others} |"
 
 
 def main() -> None:

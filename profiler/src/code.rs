@@ -128,9 +128,11 @@ impl Opener {
         let in_file = image.executable.elf.contents.read_at_most(offset, len.min(COMPARED_BYTES)).ok()?;
         let mut in_memory = vec![0; in_file.len()];
         world.procfs.address_space(task)?.read(start, &mut in_memory)?;
+        // The copying may still be under way.
+        let is_copy =
+            in_file.iter().zip(in_memory).all(|(original, copied)| [*original, 0].contains(&copied));
         let mapping = CodeMapping { start, end, offset, ..before.mapping };
-        (in_file == in_memory)
-            .then(|| Code { image: image.into(), ..Code::new(mapping, copy.event_time, copy.mapped_at) })
+        is_copy.then(|| Code { image: image.into(), ..Code::new(mapping, copy.event_time, copy.mapped_at) })
     }
 
     fn open(&mut self, code: &Code, tasks: &[Task], world: &World<'_>) -> Result<Arc<Executable>, NoImage> {

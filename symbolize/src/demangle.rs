@@ -1,11 +1,13 @@
 use std::fmt::{self, Write};
 
-use cpp_demangle::{DemangleOptions, Symbol};
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
-use crate::older_mangling::{rewritten, with_modules};
+use crate::older_mangling::{rewritten, with_modules, without_requirements};
 
 /// A short mangled name can stand for gigabytes of text.
 const MAX_NAME_BYTES: usize = 16 << 10;
+/// Boost nests its types deeper than the default allows.
+const MAX_DEPTH: u32 = 320;
 
 struct Bounded(String);
 
@@ -34,21 +36,40 @@ pub(crate) fn demangle(name: &str) -> Option<String> {
         _ => {
             // Compilers add such suffixes to the copies and the local versions of a function.
             let name = name.split('.').next()?;
-            cpp(name).or_else(|| cpp(&rewritten(name)?).map(|text| with_modules(&text)))
+            cpp(name).or_else(|| {
+                let older = rewritten(name)?;
+                cpp(&older).or_else(|| cpp(&without_requirements(&older)?)).map(|text| with_modules(&text))
+            })
         }
     }
 }
 
 /// What is left over can only be of the parameters, unless it starts the arguments of a template.
 fn cpp(name: &str) -> Option<String> {
-    let (symbol, _) = Symbol::with_tail(name).ok().filter(|(_, rest)| !rest.starts_with(b"I"))?;
-    let (mut text, options) = (Bounded(String::new()), DemangleOptions::new().no_params().no_return_type());
+    let (symbol, _) =
+        Symbol::with_tail_and_options(name, &ParseOptions::default().recursion_limit(MAX_DEPTH))
+            .ok()
+            .filter(|(_, rest)| !rest.starts_with(b"I"))?;
+    let (mut text, options) = (
+        Bounded(String::new()),
+        DemangleOptions::new().no_params().no_return_type().recursion_limit(MAX_DEPTH),
+    );
     symbol.structured_demangle(&mut text, &options).ok().map(|()| text.0)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_can_be_nested_without_end() {
+        for (level, depth, is_read) in [("1aI", 30, true), ("1aI", 5000, false), ("P", 5000, false)] {
+            assert_eq!(
+                demangle(&format!("_ZN1fI{}i{}EEv", level.repeat(depth), "E".repeat(depth))).is_some(),
+                is_read
+            );
+        }
+    }
 
     #[test]
     fn rust_and_cpp_names_are_demangled_and_others_left() {
@@ -66,6 +87,8 @@ mod tests {
             ("_ZW3libW4partWP3own4leafv", Some("leaf@lib.part:own")),
             ("_ZN4shopL5inner3Ev.__uniq.12345", None),
             ("_ZN4shopL5innerEv.__uniq.12345", Some("shop::inner")),
+            ("_ZNW2myW3mod1S1fEv", Some("S@my.mod::f")),
+            ("_Z2c3IiEvT_QrqXcldtfp_4sizeEE", Some("c3<int>")),
             ("_Zebra", None),
             ("i", None),
         ] {

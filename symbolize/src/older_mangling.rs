@@ -3,8 +3,9 @@
 //! A constraint or a module then counts differently among the parts that a name can refer back to. So later references
 //! that might be affected become `...`, and never another type.
 
-/// Stands in an ABI tag, after the name that the module has.
-const MODULE_MARK: &str = "@";
+/// They stand for `@` and `:`, which an identifier cannot hold.
+const MODULE: &str = "$module$";
+const PARTITION: &str = "$partition$";
 
 /// The length of the next piece. It has to keep names and numbers apart, and nothing more.
 fn piece_len(rest: &[u8]) -> usize {
@@ -54,15 +55,13 @@ pub(crate) fn rewritten(mut rest: &str) -> Option<String> {
             ("Tp", _) if rest.starts_with("Ty") => {}
             ("Tt", _) if rest.starts_with("Ty") => rest = rest.trim_start_matches("Ty").strip_prefix('E')?,
             ("Tk", _) => (older, is_shifted) = (older + "Tn", true),
-            ("W", _) => {
-                (separator, is_shifted) = (Some(if module.is_empty() { MODULE_MARK } else { "." }), true)
-            }
-            ("P", _) if separator.is_some() => separator = Some(":"),
+            ("W", _) => (separator, is_shifted) = (Some(if module.is_empty() { MODULE } else { "." }), true),
+            ("P", _) if separator.is_some() => separator = Some(PARTITION),
             (_, Some(number)) if is_shifted && Some(number) > highest => older += "3...",
             (_, Some(number)) => (older, highest) = (older + piece, highest.max(Some(number))),
             _ if separator.is_some() => module += &format!("{}{name}", separator.take()?),
             _ if !module.is_empty() && name.len() < piece.len() => {
-                older += &format!("{piece}B{}{}", module.len(), std::mem::take(&mut module));
+                older += &format!("{}{name}{}", name.len() + module.len(), std::mem::take(&mut module));
             }
             _ => older += piece,
         }
@@ -72,8 +71,14 @@ pub(crate) fn rewritten(mut rest: &str) -> Option<String> {
 
 /// Writes the modules of a rewritten name as compilers do.
 pub(crate) fn with_modules(text: &str) -> String {
-    let mark = format!("[abi:{MODULE_MARK}");
-    let mut parts = text.split(&mark);
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |text, part| text + MODULE_MARK + &part.replacen(']', "", 1))
+    text.replace(MODULE, "@").replace(PARTITION, ":")
+}
+
+/// Up to its first `requires`, which no name shows, with enough to end whatever is open there.
+pub(crate) fn without_requirements(name: &str) -> Option<String> {
+    let mut end = 0;
+    while *name.as_bytes().get(end)? != b'Q' {
+        end += piece_len(&name.as_bytes()[end..]);
+    }
+    Some(format!("{}EEEE", name.get(..end)?))
 }

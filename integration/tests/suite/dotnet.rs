@@ -39,7 +39,7 @@ fn build(case: &Case, version: u8, name: &str, more: &str) -> String {
     case.shell(&format!(
         r#"cp "$FIXTURES/dotnet/{name}.cs" .
         compile() {{
-            {invariant} {compiler}/dotnet {compiler}/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize -unsafe -debug:portable "$@" \
+            {invariant} {compiler}/dotnet {compiler}/sdk/*/Roslyn/bincore/csc.dll -nologo -warnaserror -optimize -unsafe -debug:portable "$@" \
                 -lib:$(echo {home}/shared/Microsoft.NETCore.App/*) \
                 $(printf -- '-r:System.%s.dll ' Private.CoreLib Runtime Console Diagnostics.StackTrace) >&2
         }}

@@ -42,6 +42,17 @@ pub fn add(suite: &mut Suite) {
         suite.only_with_all(true);
     }
     suite.here("interpreters::pypy", pypy_has_whole_native_stacks);
+    suite.on_request("interpreters::php::switching_fibers", a_php_fiber_has_only_its_own_frames);
+}
+
+fn a_php_fiber_has_only_its_own_frames(case: &Case) {
+    let script = "function inside() { for (;;) Fiber::suspend(); }
+        function outside($fiber) { for ($end = time() + 2; time() < $end;) $fiber->resume(); }
+        $fiber = new Fiber(\"inside\"); $fiber->start(); outside($fiber);";
+    case.record("", &format!("{} -n -r '{script}'", Interpreter::new("php", SYSTEM).program));
+    let complete = case.recording("out.otlp").only(Sample::is_complete);
+    complete.only(|it| it.has("inside")).assert_share(1.0, |it| it.frames[0].name != "_start");
+    complete.only(|it| it.has("outside")).assert_share(1.0, |it| it.frames[0].name == "_start");
 }
 
 fn pypy_has_whole_native_stacks(case: &Case) {

@@ -22,10 +22,12 @@ fn record(case: &Case, command: &str) -> Recording {
 }
 
 /// The argument, and the chain above `leaf`. Generated code has no name, or that of its file.
-const CHAINS: [(&str, &str); 9] = [
+const CHAINS: [(&str, &str); 11] = [
     ("deep", "_start;libc;main;deep;deep;deep;deep;deep;deep;"),
     ("register", "_start;libc;main;kept_in_register;"),
     ("stack", "_start;libc;main;kept_on_stack;"),
+    ("bp", "_start;libc;main;kept_under_bp;"),
+    ("label", "_start;libc;main;jumps_to_label;"),
     ("context", "libc;task;"),
     ("zero", "task_that_exits;task;"),
     ("generated", "_start;libc;main;in_copied_code;;"),
@@ -44,7 +46,7 @@ fn native_chains(case: &Case) {
         let own = recording.only(|sample| sample.executable() == name);
         own.only(|sample| sample.has("leaf"))
             .assert_share(1.0, |it| it.chain().starts_with(&format!("{chain}leaf;")));
-        if ["register", "stack", "generated", "cached"].contains(&name) {
+        if ["register", "stack", "bp", "label", "generated", "cached"].contains(&name) {
             let (_, innermost) = chain.trim_end_matches(';').rsplit_once(';').unwrap();
             let in_assembly =
                 own.only(|it| it.chain().ends_with(&format!("{innermost};")) || it.chain().ends_with(";;"));

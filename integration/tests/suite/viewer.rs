@@ -36,7 +36,10 @@ pub fn add(suite: &mut Suite) {
 
 fn browse(script: &str) -> String {
     tools::program("chromium");
-    format!(r#"HOME=$PWD '{}' -B "$FIXTURES/viewer/{script}.py""#, tools::python().display())
+    format!(
+        r#"GOCACHE=$(go env GOCACHE) HOME=$PWD '{}' -B "$FIXTURES/viewer/{script}.py""#,
+        tools::python().display()
+    )
 }
 
 /// The script has the assertions.

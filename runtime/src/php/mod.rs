@@ -26,6 +26,8 @@ struct Program {
     offsets: PhpOffsets,
     globals: ElfAddress,
     evaluator: Vec<Range<u64>>,
+    /// In it, the frames can already be those of the next fiber, or still those of the last.
+    fiber_switch: Option<Range<u64>>,
     /// After a jump to the next instruction's handler. Only a VM that has such jumps lends its frame to the JIT.
     in_evaluator: Option<ElfAddress>,
 }
@@ -71,6 +73,7 @@ fn recognize(Executable { elf, .. }: &Executable, _: &Options) -> Option<Rc<dyn 
         version,
         offsets,
         globals: ElfAddress(globals.value),
+        fiber_switch: elf.exported("zend_fiber_switch_context").as_ref().map(extent_of),
         in_evaluator: code.windows(2).find(dispatches).map(|pair| ElfAddress(pair[1].next_ip())),
         evaluator: whole_function(elf, extent_of(&evaluator)),
     }))
@@ -143,7 +146,11 @@ impl Instance for Process {
         into: &mut Resolved,
     ) {
         let evaluators = frames_in(walked, &self.program.evaluator, self.bias);
-        self.namer.add_chain(walked, findings, &evaluators, &mut caches.code, into);
+        if frames_in(walked, self.program.fiber_switch.as_slice(), self.bias).is_empty() {
+            self.namer.add_chain(walked, findings, &evaluators, &mut caches.code, into);
+        } else {
+            into.is_cut = true;
+        }
         replace_generated(walked, &self.compiled, into);
     }
 

@@ -1,14 +1,14 @@
 //! Rules for code that has no unwind data, such as musl, from following each function's instructions.
 //! A function whose paths do not add up gets none.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
 
 use super::frame::Frame;
 use super::onward::follow_at_most;
-use super::{Cfa, Register, ReturnAddress, Row, Rule, Saved};
+use super::{Cfa, ReturnAddress, Row, Rule, Saved};
 use crate::code::Code;
 
 /// Real code needs a quarter of this. Tables among the instructions would take any number.
@@ -22,6 +22,14 @@ const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
 /// The rows of a function, and its end.
 pub(crate) type Analyzed = (Vec<Row>, u64);
+
+/// How an address is known to be reached.
+#[derive(Clone, Copy)]
+enum Entry {
+    Called,
+    /// It is a function, or a label that its function jumps to through a register.
+    Pointed,
+}
 
 impl Code {
     fn from(&self, address: u64) -> &[u8] {
@@ -58,20 +66,21 @@ pub(crate) fn plt_rows(name: &str, place: &Range<u64>) -> Option<Vec<Row>> {
 }
 
 pub(crate) fn rows_from_code(code: &[Code], symbols: &[u64], wanted: &Range<u64>) -> Vec<Analyzed> {
-    let mut starts: BTreeSet<u64> = symbols.iter().copied().collect();
+    let mut starts: BTreeMap<_, _> = symbols.iter().map(|start| (*start, Entry::Called)).collect();
     for instruction in code.iter().flat_map(|code| code.decoder(code.start)) {
-        match instruction.mnemonic() {
-            Mnemonic::Call if instruction.is_call_near() => starts.insert(instruction.near_branch_target()),
-            Mnemonic::Lea if instruction.is_ip_rel_memory_operand() => {
-                starts.insert(instruction.ip_rel_memory_address())
-            }
-            _ => false,
-        };
+        if instruction.is_call_near() {
+            starts.insert(instruction.near_branch_target(), Entry::Called);
+        } else if instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand() {
+            starts.entry(instruction.ip_rel_memory_address()).or_insert(Entry::Pointed);
+        }
     }
     let (mut all, mut effects) = (Vec::new(), InstructionInfoFactory::new());
     for code in code {
-        let mut bounds: Vec<_> =
-            starts.range(code.range()).copied().chain([code.start, code.range().end]).collect();
+        let mut bounds: Vec<_> = starts
+            .range(code.range())
+            .map(|(start, _)| *start)
+            .chain([code.start, code.range().end])
+            .collect();
         bounds.sort_unstable();
         bounds.dedup();
         for pair in bounds.windows(2).filter(|pair| pair[0] < wanted.end && wanted.start < pair[1]) {
@@ -83,7 +92,7 @@ pub(crate) fn rows_from_code(code: &[Code], symbols: &[u64], wanted: &Range<u64>
                 overwritten: Vec::new(),
                 steps: 0,
             };
-            all.extend(walk.rows(starts.contains(&pair[0]), wanted.end).map(|rows| (rows, pair[1])));
+            all.extend(walk.rows(starts.get(&pair[0]).copied(), wanted.end).map(|rows| (rows, pair[1])));
         }
     }
     all
@@ -112,13 +121,16 @@ fn is_padding(instruction: &Instruction) -> bool {
 }
 
 impl Walk<'_> {
-    fn rows(&mut self, is_known_start: bool, wanted_end: u64) -> Option<Vec<Row>> {
+    fn rows(&mut self, entry: Option<Entry>, wanted_end: u64) -> Option<Vec<Row>> {
         let start = self.bounds.start;
         if self.code.from(start).starts_with(SIGNAL_RETURN) {
             return Some(vec![Row { start, rule: Rule::Signal }]);
         }
         // What does not add up may be no function, and may keep a frame pointer. Others can still follow it.
-        let first = is_known_start.then(|| self.follow(start, Frame::AT_ENTRY));
+        let first = entry.map(|entry| {
+            let frame = matches!(entry, Entry::Pointed).then(|| self.frame_by_return(start)).flatten();
+            self.follow(start, frame.unwrap_or(Frame::AT_ENTRY))
+        });
         let unreached = if matches!(first, Some(None)) {
             self.undo();
             Rule::FramePointer
@@ -135,8 +147,11 @@ impl Walk<'_> {
                 let as_case = at_indirect_jump.and_then(|frame| self.follow(address, frame));
                 let as_function = || {
                     self.undo();
-                    self.follow(address, Frame::AT_ENTRY)
-                        .filter(|outcome| outcome.returns || self.returns_elsewhere(address))
+                    self.follow(address, Frame::AT_ENTRY).filter(|outcome| outcome.returns).or_else(|| {
+                        self.undo();
+                        let frame = self.frame_by_return(address)?;
+                        self.follow(address, frame)
+                    })
                 };
                 match as_case.or_else(as_function) {
                     Some(outcome) => at_indirect_jump = outcome.at_indirect_jump.or(at_indirect_jump),
@@ -182,8 +197,8 @@ impl Walk<'_> {
         rows.iter().any(|row| row.rule != unreached).then_some(rows)
     }
 
-    /// Whether the stack is as at a function's entry, by a return that is shared with another function.
-    fn returns_elsewhere(&mut self, address: u64) -> bool {
+    /// For a part of a function, or one that shares the return of another.
+    fn frame_by_return(&mut self, address: u64) -> Option<Frame> {
         self.steps += STEPS_TO_SHARED_RETURN / 128;
         let read = |start: u64, into: &mut [u8]| {
             let from = start.max(self.code.start);
@@ -192,8 +207,7 @@ impl Walk<'_> {
             room[..len].copy_from_slice(&bytes[..len]);
             (len > 0).then_some(())
         };
-        let at_entry = Cfa::Offset { base: Register::SP, offset: 8 };
-        matches!(follow_at_most(address, None, STEPS_TO_SHARED_RETURN, &read), Some(Rule::Call { cfa, .. }) if cfa == at_entry)
+        Frame::with_rule(follow_at_most(address, None, STEPS_TO_SHARED_RETURN, &read)?)
     }
 
     fn undo(&mut self) {

@@ -15,6 +15,8 @@ pub(super) struct Frame {
     /// Assembly that aligns the stack keeps the old pointer in any register, or at an offset from the new one.
     copy: Option<(Register, i32)>,
     spill: Option<(i32, i32)>,
+    /// The same, from a bp that points into the aligned stack.
+    spill_from_bp: Option<(i32, i32)>,
     /// Where the caller's bp and bx are.
     saved: [Saved; 2],
     is_outermost: bool,
@@ -36,19 +38,31 @@ impl Frame {
         bp: None,
         copy: None,
         spill: None,
+        spill_from_bp: None,
         saved: [Saved::Unchanged; 2],
         is_outermost: false,
     };
 
+    pub fn with_rule(rule: Rule) -> Option<Self> {
+        let Rule::Call { cfa: Cfa::Offset { base, offset }, bp, bx, .. } = rule else { return None };
+        let (sp, bp_distance) =
+            ((base == Register::SP).then_some(offset), (base == Register::BP).then_some(offset));
+        let copy = sp.or(bp_distance).is_none().then_some((base, offset));
+        Some(Self { sp, bp: bp_distance, copy, saved: [bp, bx], ..Self::AT_ENTRY })
+    }
+
     fn cfa(&self) -> Option<Cfa> {
-        Some(match (self.bp, self.sp, self.spill, self.copy) {
-            (Some(offset), ..) => Cfa::Offset { base: Register::BP, offset },
-            (_, Some(offset), ..) => (offset >= 8).then_some(Cfa::Offset { base: Register::SP, offset })?,
-            (_, _, Some((offset, distance)), _) if i16::try_from(distance).is_ok() => {
-                Cfa::Loaded { base: Register::SP, offset, index: None, then_add: distance as i16 }
-            }
-            (.., copy) => copy.map(|(base, offset)| Cfa::Offset { base, offset })?,
-        })
+        let loaded = |base, spill: Option<(i32, i32)>| {
+            let (offset, distance) = spill?;
+            Some(Cfa::Loaded { base, offset, index: None, then_add: distance.try_into().ok()? })
+        };
+        match (self.bp, self.sp) {
+            (Some(offset), _) => Some(Cfa::Offset { base: Register::BP, offset }),
+            (_, Some(offset)) => (offset >= 8).then_some(Cfa::Offset { base: Register::SP, offset }),
+            _ => loaded(Register::SP, self.spill)
+                .or(loaded(Register::BP, self.spill_from_bp))
+                .or(self.copy.map(|(base, offset)| Cfa::Offset { base, offset })),
+        }
     }
 
     pub fn rule(&self) -> Rule {
@@ -75,6 +89,7 @@ impl Frame {
             bp: common(self.bp, other.bp),
             copy: common(self.copy, other.copy),
             spill: common(self.spill, other.spill),
+            spill_from_bp: common(self.spill_from_bp, other.spill_from_bp),
             saved: [0, 1]
                 .map(|at| common(Some(self.saved[at]), Some(other.saved[at])).unwrap_or(Saved::Lost)),
             ..self
@@ -140,20 +155,29 @@ impl Frame {
         of_base?.checked_sub(offset)
     }
 
+    fn spill_from(&self, base: Register) -> Option<(i32, i32)> {
+        match base {
+            Register::SP => self.spill,
+            Register::BP => self.spill_from_bp,
+            _ => None,
+        }
+    }
+
     fn set(&mut self, to: Register, sum @ (from, by): Sum) {
-        let (distance, spill) = (self.distance(sum), self.spill);
+        let distance = self.distance(sum);
+        let spill = self.spill_from(from).and_then(|(at, distance)| Some((at.checked_sub(by)?, distance)));
         self.write(to, distance, None);
-        match (to, from) {
-            (Register::SP, Register::SP) => {
-                self.spill = spill.and_then(|(at, it)| Some((at.checked_sub(by)?, it)))
+        match to {
+            Register::SP => self.spill = spill,
+            Register::BP => {
+                (self.bp, self.spill_from_bp) = (distance.filter(|_| sum == (Register::SP, 0)), spill)
             }
-            (Register::BP, Register::SP) if by == 0 => self.bp = distance,
             _ => {}
         }
     }
 
     fn load(&mut self, to: Register, address @ (base, offset): Sum) {
-        let spilled = self.spill.filter(|(at, _)| (base, offset) == (Register::SP, *at));
+        let spilled = self.spill_from(base).filter(|(at, _)| *at == offset);
         self.write(to, spilled.map(|(_, distance)| distance), slot(self.distance(address)));
     }
 
@@ -185,7 +209,9 @@ impl Frame {
         if to == Register::SP {
             return (self.sp, self.spill) = (distance, None);
         }
-        self.bp = self.bp.filter(|_| to != Register::BP);
+        if to == Register::BP {
+            (self.bp, self.spill_from_bp) = (None, None);
+        }
         self.copy = self.copy.filter(|(register, _)| *register != to);
         // Once sp is unknown, the copy must not give way to a pointer to some variable.
         if distance.is_some() && (self.sp.is_some() || self.copy.is_none()) {
