@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, exit};
 use std::{env, fs};
 
+const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 const ABI: &str = "../abi/src";
 const RUNTIMES: &str = "../runtime/src";
 
@@ -15,26 +16,36 @@ fn main() {
     let out = PathBuf::from(env::var("OUT_DIR").expect("cargo sets OUT_DIR"));
     let runtimes = listed_runtimes();
     write_abi(&runtimes, &out);
-    write_dispatch(&runtimes, ["chain", "chain", "0"], &out);
-    write_dispatch(&runtimes, ["anchor", "anchor", "0"], &out);
-    write_dispatch(&runtimes, ["step", "stepper", "END_NO_RULE"], &out);
-
-    let flags = [
-        format!("-DARCH_{}", env::var("CARGO_CFG_TARGET_ARCH").expect("cargo names the target")),
-        "-Ibpf".to_owned(),
-        format!("-I{RUNTIMES}"),
-        format!("-I{}", out.display()),
-        "-fno-strict-aliasing".to_owned(),
-    ];
-    compile(&out.join("preallocating.o"), "0", &flags);
-    compile(&out.join("growing.o"), "MAP_NO_PREALLOCATION", &flags);
-    // A panic in a callback unwinds through the walker.
-    let mut host = cc::Build::new();
-    host.file("bpf/host.c")
-        .flags(&flags)
-        .flags(["-fexceptions", "-Wno-unknown-pragmas"])
-        .opt_level(2)
-        .compile("walker");
+    for architecture in ARCHITECTURES {
+        let own = out.join(architecture);
+        fs::create_dir_all(&own).expect("the output directory can be written");
+        for dispatch in
+            [["chain", "chain", "0"], ["anchor", "anchor", "0"], ["step", "stepper", "END_NO_RULE"]]
+        {
+            write_dispatch(&runtimes, architecture, dispatch, &own);
+        }
+        let flags = [
+            format!("-DARCH_{architecture}"),
+            "-Ibpf".to_owned(),
+            format!("-I{RUNTIMES}"),
+            format!("-I{}", out.display()),
+            format!("-I{}", own.display()),
+            "-fno-strict-aliasing".to_owned(),
+        ];
+        if env::var("CARGO_CFG_TARGET_ARCH").as_deref() == Ok(architecture) {
+            compile(&out.join("preallocating.o"), "0", &flags);
+            compile(&out.join("growing.o"), "MAP_NO_PREALLOCATION", &flags);
+        }
+        // A panic in a callback unwinds through the walker.
+        cc::Build::new()
+            .file("bpf/host.c")
+            .define("ENTRY", &*format!("profcol_walk_{architecture}"))
+            .flags(&flags)
+            .flags(["-fexceptions", "-Wno-unknown-pragmas"])
+            .opt_level(2)
+            .out_dir(own)
+            .compile(&format!("walker_{architecture}"));
+    }
 }
 
 /// The folders that `runtimes!` lists, in order.
@@ -91,12 +102,14 @@ fn write_abi(runtimes: &[String], out: &Path) {
     builder.generate().expect("the shared types can be written in C").write_to_file(out.join("abi.h"));
 }
 
-/// Writes `KINDs.h`, whose `call_KIND` calls `NAME_FILE` of each runtime that has a `FILE.h`.
-fn write_dispatch(runtimes: &[String], [file, kind, otherwise]: [&str; 3], out: &Path) {
+/// Writes `KINDs.h`, whose `call_KIND` calls `NAME_FILE` of each runtime that has a `FILE.h`. One for the
+/// architecture, in a folder of its name, comes first.
+fn write_dispatch(runtimes: &[String], architecture: &str, [file, kind, otherwise]: [&str; 3], out: &Path) {
     let (mut includes, mut calls) = (String::new(), String::new());
     for (id, name) in runtimes.iter().enumerate() {
-        if Path::new(&format!("{RUNTIMES}/{name}/{file}.h")).exists() {
-            includes += &format!("#include <{name}/{file}.h>\n");
+        let headers = [format!("{name}/{architecture}/{file}.h"), format!("{name}/{file}.h")];
+        if let Some(header) = headers.iter().find(|header| Path::new(RUNTIMES).join(header).exists()) {
+            includes += &format!("#include <{header}>\n");
             calls += &format!("    if (runtime == {id})\n        return {name}_{file}(slot);\n");
         }
     }

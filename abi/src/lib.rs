@@ -4,6 +4,7 @@
 //! there, and a variant `End::TooDeep` is `END_TOO_DEEP`. Fields are plain numbers, because any bits can come
 //! back from the kernel.
 
+pub mod aarch64;
 mod chain;
 mod end;
 mod maps;

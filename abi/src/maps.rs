@@ -16,6 +16,9 @@ pub struct ProgramSettings {
     pub namespace_inode: u64,
     pub ring_bytes: u64,
     pub min_age: u64,
+    /// The bits of a return address that are no signature.
+    pub address_mask: u64,
+    pub page_bytes: u64,
     pub only_pid: u32,
     pub own_pid: u32,
     pub cross_check: u16,

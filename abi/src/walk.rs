@@ -24,7 +24,7 @@ pub struct Cursor {
     pub pc: u64,
     /// By DWARF number.
     pub registers: [u64; 32],
-    /// A bit for each register that holds this frame's value.
+    /// A bit for each register that holds this frame's value. Without its bit, sp is a lower bound.
     pub known: u32,
     /// 1 if `pc` follows a call. A return address can lie in the next function, or under the next rule, so
     /// the frame is looked up one byte before it.
@@ -43,6 +43,8 @@ pub struct Anchor {
     pub pc: u64,
     pub sp: u64,
     pub frame_pointer: u64,
+    /// On arm64, the return address of a frame that has not saved it, or 0.
+    pub link: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -58,12 +60,14 @@ pub struct CachedRule {
 #[repr(C)]
 pub struct Walk {
     pub cursor: Cursor,
-    /// Where two callee-saved registers were saved, or 0 if the cursor has them. Few frames need them, so
+    /// Where some callee-saved registers were saved, or 0 if the cursor has them. Few frames need them, so
     /// they are read late.
-    pub saved_at: [u64; 2],
+    pub saved_at: [u64; 3],
     pub window_start: u64,
     pub window_len: u64,
     pub thread_pointer: u64,
+    /// On arm64, what glibc's `pthread_self` gives. On x86-64 that is the thread pointer.
+    pub glibc_thread: u64,
     pub anchor: Anchor,
     pub found: Rule,
     pub root: u32,

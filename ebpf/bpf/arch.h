@@ -4,12 +4,13 @@
 #pragma once
 
 #if defined(ARCH_x86_64)
-#include "arch/x86_64/step.h"
-// It builds on the other.
 #include "arch/x86_64/lookahead.h"
 #ifdef __BPF__
 #include "arch/x86_64/start.h"
 #endif
-#else
-#error "profcol cannot walk the stacks of this architecture"
+#elif defined(ARCH_aarch64)
+#include "arch/aarch64/lookahead.h"
+#ifdef __BPF__
+#include "arch/aarch64/start.h"
+#endif
 #endif

@@ -6,6 +6,7 @@
 #pragma once
 #include "checks.h"
 #include "layouts.h"
+#include "tls.h"
 
 // Gives room for at most `most_bytes`, or 0. They count only from `add_bytes`.
 INLINE u64 *next_words(struct walk *walk, const u64 most_bytes) {

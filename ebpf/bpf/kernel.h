@@ -65,6 +65,12 @@ struct mm_struct {
 };
 struct thread_struct {
     unsigned long fsbase;
+    struct {
+        unsigned long tp_value;
+    } uw;
+};
+struct pt_regs {
+    u64 orig_x0;
 };
 struct return_instance {
     unsigned long stack;
@@ -77,6 +83,7 @@ struct uprobe_task {
 struct task_struct {
     struct uprobe_task *utask;
     void *stack;
+    void *robust_list;
     struct mm_struct *mm;
     struct task_struct *group_leader;
     struct pid *thread_pid;

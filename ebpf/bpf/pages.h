@@ -57,9 +57,9 @@ GLOBAL int find_rule(u32 slot, u64 address) {
         if (address < extent->start || address >= extent->end)
             return END_NOT_LOADED;
         address -= extent->bias;
-        // User space fills in a pending extent meanwhile, in the opposite order.
-        kind = *(const volatile u32 *)&extent->kind;
-        id = *(const volatile u32 *)&extent->target;
+        // User space fills in a pending extent meanwhile. Two loads could be done in either order on arm64.
+        u64 target_and_kind = *(const volatile u64 *)&extent->target;
+        id = target_and_kind, kind = target_and_kind >> 32;
     }
     if (kind == EXTENT_KIND_LEAF) {
         const struct leaf *leaf = page_at(id);

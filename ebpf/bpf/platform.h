@@ -8,6 +8,7 @@
 #define CACHES_RULES 1
 #define READS_LATE 0
 #define read_stack read_user
+#define ADDRESS_MASK settings.address_mask
 
 INLINE const struct layout *layouts_of(const struct walk *walk) {
     return page_at(walk->layouts.page);
@@ -30,10 +31,12 @@ static _Thread_local struct host {
     read_function read_stack;
     read_function read_user;
     find_function find_rule;
+    u64 address_mask;
 } host;
 
 #define walk_of(slot) ((void)(slot), host.walk)
 #define layouts_of(walk) host.layouts
+#define ADDRESS_MASK host.address_mask
 // The stack as it was at the sample, and the rest of the process's memory as it is now.
 #define read_stack(into, size, address) host.read_stack(host.context, into, size, address)
 #define read_user(into, size, address) host.read_user(host.context, into, size, address)

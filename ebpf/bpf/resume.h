@@ -29,9 +29,11 @@ GLOBAL int resume(u32 slot, int end) {
         return end;
     find_anchor(slot);
     const struct anchor *anchor = &walk->anchor;
-    if (!anchor->pc || anchor->sp <= walk->cursor.registers[SP])
+    // On arm64 a function that makes no call can share its caller's sp.
+    u64 least_frame = RETURN_ADDRESS_BYTES || walk->cursor.after_call;
+    if (!anchor->pc || anchor->sp < walk->cursor.registers[SP] + least_frame)
         return end;
     add_raw_frame_of(walk, GAP_UNWALKED, 0, 0, 0);
-    enter_caller_with(walk, anchor->pc, anchor->sp, anchor->frame_pointer);
+    enter_anchor(walk);
     return GO_ON;
 }

@@ -8,7 +8,7 @@
 enum subject { LEFT_OUT, WITHOUT_USER_STACK, WITH_USER_STACK };
 
 INLINE int unwind(u32 slot, struct walk *walk) {
-    walk->saved_at[0] = walk->saved_at[1] = walk->window_len = walk->anchor.pc = 0;
+    walk->saved_at[0] = walk->saved_at[1] = walk->saved_at[2] = walk->window_len = walk->anchor.pc = 0;
     if (walk->cursor.pc >> USER_ADDRESS_BITS)
         return END_BAD_FRAME;
     walk->cursor.code = next_instruction(walk->cursor.pc);
@@ -70,8 +70,7 @@ INLINE enum subject begin_sample(struct walk *walk, u32 slot, u64 ids, u8 trigge
     }
     if (guesses)
         guess_layouts(walk);
-    walk->thread_pointer =
-        HAS_TYPED_TASK ? current_typed_task()->THREAD_POINTER : PROBE(current_task(), THREAD_POINTER);
+    find_thread(walk);
     sample->kind = RECORD_KIND_SAMPLE;
     sample->trigger = trigger;
     sample->cpu = slot;

@@ -76,7 +76,9 @@ GLOBAL int step(u32 slot) {
     walk->word_count = count + 1;
     walk->cursor.guesses <<= 1;
 
-    if (is_common(rule))
+    if (leaves_by_epilogue(slot, walk, rule))
+        return GO_ON;
+    if (is_common(walk, rule))
         return apply_common_rule(walk, rule);
     walk->found = *rule;
     if (rule->kind == RULE_KIND_FRAME_POINTER || rule->kind == RULE_KIND_RUNTIME) {

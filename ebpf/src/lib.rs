@@ -24,4 +24,4 @@ pub use sizes::{MAX_GUESSES, MemoryLimit};
 pub use sys::bpf_function_lengths;
 pub use tables::{KernelTables, Tables};
 pub use trigger::{Source, Trigger, TriggerId};
-pub use walker::{Start, Surroundings, UserStack, Walker};
+pub use walker::{Processor, Start, Surroundings, UserStack, Walker};

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use profcol_abi::aarch64::{ARM_LINK, ARM_SP};
+use profcol_abi::x86_64::X86_SP;
 use profcol_abi::{
     CHUNK_BYTES, End, Generation, PAGE_BYTES, ProgramKey, RawFrame, SampleHeader, Section, SectionHead,
     SnapshotHeader,
 };
 use profcol_sys::{ProcessAddress, Timestamp};
 
-use crate::TriggerId;
+use crate::{Processor, TriggerId};
+
+const MAX_PROBED_FRAME_BYTES: u64 = 8192;
 
 /// One run of one program under a PID: reuse of the PID and exec both change it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,20 +129,36 @@ impl Snapshot {
 
     /// A probe's trampoline starts a page. Its record can outlive the frame, as after a `longjmp`.
     fn undo_return_probes(&mut self) {
-        let (probed, is_trampoline) =
-            (self.header.probed, |word: u64| word.is_multiple_of(PAGE_BYTES as u64));
-        for &[address, original] in probed.as_chunks().0.iter().take_while(|[address, _]| *address != 0) {
+        let (probed, processor) = (self.header.probed, Processor::default());
+        let (mask, is_aarch64) = (processor.address_mask(), processor != Processor::X86_64);
+        let is_trampoline = |word: u64| word != 0 && (word & mask).is_multiple_of(PAGE_BYTES as u64);
+        for &[entry_sp, original] in probed.as_chunks().0.iter().take_while(|[sp, _]| *sp != 0) {
+            let (sp, returned_sp) =
+                if is_aarch64 { (ARM_SP, entry_sp) } else { (X86_SP, entry_sp.wrapping_add(8)) };
             let cursor = &mut self.header.cursor;
-            if is_trampoline(cursor.pc)
-                && cursor.registers[profcol_abi::x86_64::X86_SP] == address.wrapping_add(8)
-            {
+            if is_trampoline(cursor.pc) && cursor.registers[sp] == returned_sp {
                 cursor.pc = original;
             }
-            let offset = self.offset_of(address, 8);
-            if let Some(word) = self.stack.get_mut(offset..).and_then(<[u8]>::first_chunk_mut)
-                && is_trampoline(u64::from_ne_bytes(*word))
-            {
-                *word = original.to_ne_bytes();
+            if is_aarch64 && is_trampoline(cursor.registers[ARM_LINK]) && cursor.registers[sp] == entry_sp {
+                cursor.registers[ARM_LINK] = original;
+            }
+            // On arm64 the function saves it somewhere in its frame, after its caller's frame pointer.
+            let word_at = |address| {
+                Some(u64::from_ne_bytes(*self.stack.get(self.offset_of(address, 8)..)?.first_chunk()?))
+            };
+            let is_record = |at: &u64| {
+                word_at(at.wrapping_sub(8))
+                    .is_some_and(|fp| fp.wrapping_sub(entry_sp) < MAX_PROBED_FRAME_BYTES)
+            };
+            let below = (8..MAX_PROBED_FRAME_BYTES).step_by(16).map(|bytes| entry_sp.wrapping_sub(bytes));
+            let has_trampoline = |at: &u64| word_at(*at).is_some_and(is_trampoline);
+            let place = if is_aarch64 {
+                below.filter(is_record).find(has_trampoline)
+            } else {
+                Some(entry_sp).filter(has_trampoline)
+            };
+            if let Some(offset) = place.map(|address| self.offset_of(address, 8)) {
+                self.stack[offset..][..8].copy_from_slice(&original.to_ne_bytes());
             }
         }
     }

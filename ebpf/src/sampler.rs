@@ -9,12 +9,12 @@ use aya::programs::perf_event::{
 use aya::programs::{PerfEvent, Program, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use profcol_abi::{OpenPair, PinnedMap, ProgramSettings, SharedState};
-use profcol_sys::Timestamp;
+use profcol_sys::{Timestamp, page_size};
 use rustix::process::{Resource, Rlimit};
 
 use crate::sizes::{self, MAX_GUESSES, MAX_PROCESSES, MapSizes, MemoryLimit};
 use crate::sys::Plain;
-use crate::{Error, KernelTables, Ring, Source, Trigger, TriggerId, host};
+use crate::{Error, KernelTables, Processor, Ring, Source, Trigger, TriggerId, host};
 
 static PREALLOCATING: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/preallocating.o"));
 static GROWING: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/growing.o"));
@@ -98,6 +98,8 @@ impl Sampler {
             namespace_inode,
             ring_bytes: sizes.ring_bytes,
             min_age: settings.min_process_age.as_nanos().try_into().unwrap_or(u64::MAX),
+            address_mask: Processor::default().address_mask(),
+            page_bytes: page_size() as u64,
             only_pid: settings.only_pid.unwrap_or(0),
             own_pid: std::process::id(),
             cross_check: settings.cross_check.into(),

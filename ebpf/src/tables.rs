@@ -1,6 +1,7 @@
 //! What BPF knows of processes and their code.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
 
 use aya::maps::{Array, ArrayOfMaps, HashMap, MapData};
@@ -15,6 +16,12 @@ const COPIES: usize = 61;
 const GRACE: Duration = Duration::from_secs(1);
 
 type Slab = Array<MapData, Plain<Page>>;
+
+/// Comes before each write that can lead BPF to a page, so that no CPU sees it before the page. A system call is no
+/// such barrier on arm64. BPF needs none, since it works out the page's address from what it has read.
+fn release_earlier_pages() {
+    fence(Ordering::Release);
+}
 
 pub trait Tables: Pages {
     fn capacity(&self) -> usize;
@@ -69,6 +76,7 @@ impl Tables for KernelTables {
     }
 
     fn set_process(&mut self, pid: u32, entry: ProcessEntry) -> bool {
+        release_earlier_pages();
         self.processes.insert(pid, Plain(entry), 0).is_ok()
     }
 
@@ -78,6 +86,7 @@ impl Tables for KernelTables {
     }
 
     fn set_guess(&mut self, ProgramKey(key): ProgramKey, layouts: Option<LayoutList>) {
+        release_earlier_pages();
         // An old guess must not outlive its page, so it goes if the new one cannot be stored.
         if layouts.is_none_or(|layouts| self.guesses.insert(key, Plain(layouts), 0).is_err()) {
             let _ = self.guesses.remove(&key);
@@ -138,6 +147,7 @@ impl Pages for KernelTables {
 
     /// If that fails, the extent that was to be filled in stays pending.
     fn replace(&mut self, id: PageId, page: &Page) {
+        release_earlier_pages();
         self.write(id, page);
     }
 

@@ -52,15 +52,52 @@ struct Context<'a> {
 type Read = extern "C-unwind" fn(&mut Context<'_>, *mut u8, u32, u64) -> c_long;
 type Find = extern "C-unwind" fn(&mut Context<'_>, u64, &mut Rule) -> c_int;
 
+/// `struct host` of `bpf/platform.h`.
+#[repr(C)]
+struct Host {
+    walk: *mut Walk,
+    layouts: *const Layout,
+    context: *mut c_void,
+    read_stack: Read,
+    read_memory: Read,
+    find_rule: Find,
+    address_mask: u64,
+}
+
 unsafe extern "C-unwind" {
-    fn profcol_walk(
-        walk: *mut Walk,
-        layouts: *const Layout,
-        context: *mut c_void,
-        stack: Read,
-        memory: Read,
-        find: Find,
-    ) -> c_int;
+    fn profcol_walk_x86_64(host: &Host) -> c_int;
+    fn profcol_walk_aarch64(host: &Host) -> c_int;
+}
+
+/// Every machine has the walker of each, so that each can be tested anywhere. The default is this machine's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Processor {
+    X86_64,
+    /// The bits above those of an address can hold a signature.
+    Aarch64 {
+        address_bits: u32,
+    },
+}
+
+impl Default for Processor {
+    fn default() -> Self {
+        // The kernel puts a program's name at the top of its address space.
+        let top = rustix::param::linux_execfn().as_ptr().addr();
+        if cfg!(target_arch = "aarch64") {
+            Self::Aarch64 { address_bits: top.ilog2() + 1 }
+        } else {
+            Self::X86_64
+        }
+    }
+}
+
+impl Processor {
+    pub(crate) fn address_mask(self) -> u64 {
+        match self {
+            Self::X86_64 => u64::MAX,
+            Self::Aarch64 { address_bits } => (1 << address_bits) - 1,
+        }
+    }
 }
 
 /// Like BPF's helper, a read that fails gives zeros.
@@ -104,12 +141,17 @@ extern "C-unwind" fn find_rule(context: &mut Context<'_>, address: u64, into: &m
 
 #[derive(Default)]
 pub struct Walker {
+    processor: Processor,
     /// It is made for the first walk.
     walk: Option<Box<Walk>>,
     layouts: Vec<Layout>,
 }
 
 impl Walker {
+    pub fn new(processor: Processor) -> Self {
+        Self { processor, ..Self::default() }
+    }
+
     /// Adds the frames from `start` outwards to `stack`, which holds those inside it.
     pub fn walk(
         &mut self,
@@ -137,16 +179,21 @@ impl Walker {
     pub fn go_on(&mut self, surroundings: &mut dyn Surroundings) -> End {
         let Some(walk) = self.walk.as_deref_mut() else { return End::NoRule };
         let mut context = Context { surroundings, stack_fault: End::StackUnreadable };
-        // SAFETY: all pointers are valid for the call, and C keeps none. It reads `layouts.count` layouts.
+        let host = Host {
+            walk,
+            layouts: self.layouts.as_ptr(),
+            context: (&raw mut context).cast(),
+            read_stack,
+            read_memory,
+            find_rule,
+            address_mask: self.processor.address_mask(),
+        };
+        // SAFETY: all pointers are valid for the call, and C uses none later. It reads `layouts.count` layouts.
         let code = unsafe {
-            profcol_walk(
-                walk,
-                self.layouts.as_ptr(),
-                (&raw mut context).cast(),
-                read_stack,
-                read_memory,
-                find_rule,
-            )
+            match self.processor {
+                Processor::X86_64 => profcol_walk_x86_64(&host),
+                Processor::Aarch64 { .. } => profcol_walk_aarch64(&host),
+            }
         };
         match End::from_code(code as u8) {
             Some(End::StackUnreadable) => context.stack_fault,

@@ -9,7 +9,6 @@ use crate::{Contents, ElfAddress, Error, FileOffset};
 const MAX_HEADER_BYTES: u64 = 4 << 20;
 const MAX_NOTE_BYTES: u64 = 64 << 10;
 const MAX_SECTION_NAME: usize = 64;
-const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Segment {
@@ -65,8 +64,8 @@ impl BuildIds {
     }
 }
 
-/// The start of a PE header, with the machine number of precompiled .NET code for Linux on x86-64.
-const READY_TO_RUN: &[u8] = b"PE\0\0\x1d\xfd";
+/// The start of a PE header, with the machine number of precompiled .NET code for Linux on x86-64 or arm64.
+const READY_TO_RUN: [&[u8]; 2] = [b"PE\0\0\x1d\xfd", b"PE\0\0\x1d\xd1"];
 
 /// An ELF file with its headers parsed.
 #[derive(Debug)]
@@ -86,7 +85,8 @@ impl Elf {
     pub fn parse(contents: Contents) -> Result<Self, Error> {
         let head = contents.read_at_most(FileOffset(0), size_of::<FileHeader64<Le>>() as u64)?;
         let header = FileHeader64::<Le>::parse(&head[..]).map_err(|_| {
-            let is_managed = contents.read(FileOffset(0x80), 6, 6).is_ok_and(|it| it == READY_TO_RUN);
+            let is_managed =
+                contents.read(FileOffset(0x80), 6, 6).is_ok_and(|it| READY_TO_RUN.contains(&&it[..]));
             if is_managed { Error::ReadyToRun } else { Error::NotElf }
         })?;
         if !header.is_little_endian() {
@@ -113,6 +113,15 @@ impl Elf {
             elf.sections = elf.sections_from_dynamic_segment().unwrap_or_default();
         }
         Ok(elf)
+    }
+
+    pub fn is_aarch64(&self) -> bool {
+        self.machine == elf::EM_AARCH64
+    }
+
+    /// Whether this machine runs it without an emulator.
+    pub fn is_native(&self) -> bool {
+        self.machine == if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 }
     }
 
     /// The section of that name, if it has bytes in this file.
@@ -172,9 +181,9 @@ impl Elf {
     /// The address of the first byte of an executable mapping that starts at `offset`.
     ///
     /// Linkers pack segments, so one page of the file can belong to two. The executable one is meant.
-    pub fn mapped_address(&self, offset: FileOffset) -> Option<ElfAddress> {
+    pub fn mapped_address(&self, offset: FileOffset, page_bytes: u64) -> Option<ElfAddress> {
         let covers = |segment: &&Segment| {
-            (segment.offset.0 / PAGE * PAGE..segment.offset.0.saturating_add(segment.file_size))
+            (segment.offset.0 / page_bytes * page_bytes..segment.offset.0.saturating_add(segment.file_size))
                 .contains(&offset.0)
         };
         let segment = self.loaded_segments().filter(covers).max_by_key(|segment| segment.executable)?;
@@ -241,7 +250,7 @@ mod tests {
             address,
             file_size,
             memory_size: file_size,
-            align: PAGE,
+            align: 4096,
         }
     }
 
@@ -257,9 +266,18 @@ mod tests {
             sections: vec![],
             is_fixed: false,
         };
-        assert_eq!(elf.mapped_address(FileOffset(0)), Some(ElfAddress(0x1000)));
-        assert_eq!(elf.mapped_address(FileOffset(0x1000)), None);
+        assert_eq!(elf.mapped_address(FileOffset(0), 4096), Some(ElfAddress(0x1000)));
+        assert_eq!(elf.mapped_address(FileOffset(0x1000), 4096), None);
         assert_eq!(elf.locate(ElfAddress(0x15f0)), Some((FileOffset(0x5f0), 0x1f0)));
+
+        let elf =
+            Elf { segments: vec![load(false, 0, 0, 0x75e0), load(true, 0x75e0, 0x1_75e0, 0x200)], ..elf };
+        for (page_bytes, offset) in [(4 << 10, 0x7000), (16 << 10, 0x4000), (64 << 10, 0)] {
+            assert_eq!(
+                elf.mapped_address(FileOffset(offset), page_bytes),
+                Some(ElfAddress(0x1_0000 + offset))
+            );
+        }
     }
 
     #[test]

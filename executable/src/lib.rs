@@ -1,5 +1,6 @@
 //! Executables that belong to other people: read with `pread`, within limits, and never trusted.
 
+pub mod aarch64;
 mod blocks;
 mod dynamic;
 mod elf;

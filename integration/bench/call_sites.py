@@ -19,7 +19,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import capstone
+import capstone  # type: ignore[import-untyped]
 from processes import PROFCOL, TARGET
 
 Verdicts = Counter[str]
@@ -98,7 +98,7 @@ def installed() -> dict[str, list[Path]]:
         "/usr/sbin",
         "/usr/lib",
         "/usr/libexec",
-        TARGET,
+        str(TARGET),
         output("rustc", "--print", "sysroot").strip(),
     ]:
         for directory, _, names in os.walk(root):

@@ -14,6 +14,7 @@ from pathlib import Path
 import languages
 from call_sites import Verdicts, check
 from processes import TARGET, WORKSPACE, enter_namespaces
+from services import PORT
 
 SECONDS_OF_SERVERS = 8
 CHECKED_SAMPLES = 600
@@ -75,10 +76,10 @@ PROGRAMS = {
     ),
     "Flask under gevent": (
         str(NUMERIC),
-        f"{NUMERIC} -m gunicorn -k gevent -b 127.0.0.1:{languages.PORT}"
+        f"{NUMERIC} -m gunicorn -k gevent -b 127.0.0.1:{PORT}"
         f" --pythonpath {NATIVE}/../python site_app:app"
-        f" & until curl -sfo /dev/null 127.0.0.1:{languages.PORT}; do sleep 0.1; done;"
-        f" wrk -t1 -c8 -d{SECONDS_OF_SERVERS} http://127.0.0.1:{languages.PORT}/item/7",
+        f" & until curl -sfo /dev/null 127.0.0.1:{PORT}; do sleep 0.1; done;"
+        f" wrk -t1 -c8 -d{SECONDS_OF_SERVERS} http://127.0.0.1:{PORT}/item/7",
     ),
     "A server on Boost's fibers": (
         "c++",

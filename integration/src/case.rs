@@ -94,6 +94,14 @@ impl Case {
         self.machine.unwrap_or(if *HOST_ALLOWS_BPF { Machine::Host } else { Machine::Guest(Kernel::USUAL) })
     }
 
+    pub fn is_arm64(&self) -> bool {
+        matches!(self.machine, Some(Machine::Guest(kernel)) if kernel.is_arm64())
+    }
+
+    fn profcol(&self) -> PathBuf {
+        if self.is_arm64() { tools::profcol_for_arm64() } else { tools::profcol() }
+    }
+
     /// A rate that the machine can keep up: a guest's processor is emulated.
     pub fn frequency(&self) -> u32 {
         if matches!(self.machine(), Machine::Host) { 997 } else { 199 }
@@ -120,9 +128,12 @@ impl Case {
     }
 
     /// Makes a file or directory of this machine, and the libraries that it needs, exist in the sandbox.
+    /// An arm64 guest has a system of its own.
     pub fn take_along(&self, path: impl Into<PathBuf>) -> String {
         let path = path.into();
-        self.needed_files.borrow_mut().push(path.clone());
+        if !self.is_arm64() || path.starts_with(tools::target()) || path.starts_with(tools::workspace()) {
+            self.needed_files.borrow_mut().push(path.clone());
+        }
         path.display().to_string()
     }
 
@@ -134,7 +145,7 @@ impl Case {
 
     fn script(&self, text: &str) -> String {
         let [bin, fixtures, directory] = [
-            tools::profcol().with_file_name(""),
+            self.profcol().with_file_name(""),
             tools::workspace().join("integration/fixtures"),
             self.path(""),
         ]
@@ -148,7 +159,20 @@ impl Case {
     pub fn shell(&self, script: &str) -> String {
         // Compilers must not starve the profiler of a test that runs beside them.
         let timeout = TIMEOUT_SECONDS.to_string();
-        output_of(Command::new("nice").args(["timeout", &timeout, "sh", "-c", &self.script(script)]))
+        let mut shell = Command::new("nice");
+        let compilers = if self.is_arm64() {
+            shell.env("ARM64_ROOT", tools::arm64_root()).env("GOARCH", "arm64").env("CC", "cc");
+            "PATH=$FIXTURES/../arm64:$PATH\n"
+        } else {
+            ""
+        };
+        output_of(shell.args([
+            "timeout",
+            &timeout,
+            "sh",
+            "-c",
+            &self.script(&format!("{compilers}{script}")),
+        ]))
     }
 
     /// Builds the Go module at `fixture` into the test's directory, under the module's name.
@@ -195,7 +219,7 @@ impl Case {
         match self.machine() {
             Machine::Host => self.isolated(&script),
             Machine::Guest(kernel) => {
-                self.take_along(tools::profcol());
+                self.take_along(self.profcol());
                 // Busybox has no unwind data, and an emulated processor takes seconds to work it out.
                 for tool in [
                     "sh", "cat", "chroot", "cp", "date", "grep", "mkdir", "nice", "rm", "seq", "sleep",

@@ -12,32 +12,8 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::skip;
+use crate::Kernel;
 use crate::tools::{self, TIMEOUT_SECONDS, output_of, program};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kernel {
-    pub version: &'static str,
-    suite: &'static str,
-}
-
-impl Kernel {
-    pub const OLDEST: Self = Self { version: "5.10", suite: "bullseye" };
-    pub const USUAL: Self = Self { version: "6.1", suite: "bookworm" };
-    pub const ALL: [Self; 3] = [Self::OLDEST, Self::USUAL, Self { version: "6.12", suite: "trixie" }];
-
-    fn image(self) -> PathBuf {
-        let image = tools::cache().join(format!("vmlinuz-{}", self.version));
-        if !image.exists() {
-            let mut fetch = Command::new(tools::workspace().join("integration/fetch-kernel"));
-            let output = fetch.arg(self.suite).arg(&image).output().expect("fetch-kernel is executable");
-            if !output.status.success() {
-                skip(format!("no Linux {}: {}", self.version, String::from_utf8_lossy(&output.stderr)));
-            }
-        }
-        image
-    }
-}
 
 /// Takes the name of a directory from the second serial port, and its files from the mailbox. After the script
 /// it puts back what tests change of the whole machine.
@@ -49,7 +25,7 @@ export PATH=/applets
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
 mount -t cgroup2 cgroup /sys/fs/cgroup
 settings=$(sysctl kernel.kptr_restrict kernel.perf_event_paranoid)
-exec 3<>/dev/ttyS1; stty raw -echo <&3; uname -r >&3
+exec 3<>"/dev/$control"; stty raw -echo <&3; uname -r >&3
 while read -r directory <&3; do
     /mailbox read | cpio -idu 2>/dev/null
     cd "$directory"; time=$(date +%s)
@@ -63,15 +39,23 @@ while read -r directory <&3; do
 done
 "#;
 
+/// Its arguments are cpio, the mailbox's source, a compiler, Busybox, and for arm64 the files of a whole system.
+const PACK: &str = r#""$2" -O2 -static -o mailbox "$1"; cp "$3" busybox
+printf '%s\n' init busybox mailbox | "$0" -o -H newc >initramfs
+if [ -n "${4:-}" ]; then
+    ln -s usr/lib lib; echo lib | "$0" -o -H newc >>initramfs
+    (cd "$4"; find etc usr ! -name '*.[ah]' ! -path 'usr/lib/gcc/*' | "$0" -o -H newc) >>initramfs
+fi"#;
+
 /// The guest's clock counts instructions, so the load on the host changes nothing that a test can see. Its second
 /// CPU is offline until a test needs it.
-const MACHINE: &str = "-accel tcg -icount shift=2 -cpu qemu64 -smp 2 -m 3072 -nodefaults -display none -no-reboot
-    -initrd initramfs -serial file:console -serial stdio
+const MACHINE: &str = "-accel tcg -icount shift=2 -smp 2 -m 3072 -nodefaults -display none -no-reboot
+    -initrd initramfs
     -object memory-backend-file,id=mailbox,mem-path=shared,size=1G,share=on -device ivshmem-plain,memdev=mailbox,addr=5";
-const BOOT_ARGUMENTS: &str =
-    "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check maxcpus=1";
+const BOOT_ARGUMENTS: &str = "quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check maxcpus=1";
 
-static GUESTS: [Mutex<Option<Guest>>; Kernel::ALL.len()] = [const { Mutex::new(None) }; _];
+static GUESTS: [Mutex<Option<Guest>>; Kernel::ALL.len() + Kernel::ARM64.len()] =
+    [const { Mutex::new(None) }; _];
 
 struct Guest {
     qemu: Child,
@@ -89,17 +73,26 @@ impl Drop for Guest {
 
 impl Guest {
     fn boot(kernel: Kernel) -> Self {
-        let (mut qemu, image) = (Command::new(program("qemu-system-x86_64")), kernel.image());
+        let ((mut qemu, ports), image) = (kernel.machine(), kernel.image());
         let stage = tempfile::tempdir().expect("a temporary directory");
         fs::write(stage.path().join("init"), INIT).expect("the stage can be written");
         fs::set_permissions(stage.path().join("init"), fs::Permissions::from_mode(0o755))
             .expect("init exists");
-        fs::copy(program("busybox"), stage.path().join("busybox")).expect("busybox can be read");
-        let pack = r#"cc -O2 -static -o mailbox "$1" && printf '%s\n' init busybox mailbox | "$0" -o -H newc >initramfs"#;
-        let mailbox = tools::workspace().join("integration/fixtures/mailbox.c");
-        output_of(Command::new("sh").args(["-c", pack]).args([program("cpio"), mailbox]).current_dir(&stage));
+        let (mut pack, mailbox) =
+            (Command::new("sh"), tools::workspace().join("integration/fixtures/mailbox.c"));
+        pack.args(["-ec", PACK]).args([program("cpio"), mailbox]).current_dir(&stage);
+        match kernel.is_arm64() {
+            true => pack.args([
+                program("aarch64-linux-gnu-gcc"),
+                tools::arm64_root().join("usr/bin/busybox"),
+                tools::arm64_root(),
+            ]),
+            false => pack.args([program("cc"), program("busybox")]),
+        };
+        output_of(&mut pack);
 
-        qemu.args(MACHINE.split_whitespace()).args(["-append", BOOT_ARGUMENTS, "-kernel"]).arg(image);
+        let arguments = format!("{BOOT_ARGUMENTS} {ports}");
+        qemu.args(MACHINE.split_whitespace()).args(["-append", &arguments, "-kernel"]).arg(image);
         let mut qemu = qemu
             .current_dir(&stage)
             .stdin(Stdio::piped())
@@ -111,6 +104,7 @@ impl Guest {
         std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
         let guest = Self { qemu, replies, stage, sent: BTreeSet::new() };
         assert!(guest.reply().starts_with(&format!("{}.", kernel.version)));
+        fs::remove_file(guest.stage.path().join("initramfs")).expect("QEMU has read it");
         guest
     }
 
@@ -157,7 +151,8 @@ impl Guest {
 /// `needed` are files of this machine, beside those in the test's directory.
 pub(crate) fn run(kernel: Kernel, directory: &Path, needed: &[PathBuf], script: &str) -> String {
     fs::write(directory.join(".script"), script).expect("the test's directory can be written");
-    let position = Kernel::ALL.iter().position(|known| *known == kernel).expect("it is listed");
+    let position =
+        Kernel::ALL.iter().chain(&Kernel::ARM64).position(|known| *known == kernel).expect("it is listed");
     let mut slot = GUESTS[position].lock().unwrap_or_else(PoisonError::into_inner);
     // A guest that fails to answer is dropped, and the next test boots another.
     let mut guest = slot.take().unwrap_or_else(|| Guest::boot(kernel));

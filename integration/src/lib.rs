@@ -2,6 +2,7 @@
 
 mod case;
 mod guest;
+mod kernel;
 mod otlp;
 mod rules;
 mod runner;
@@ -9,6 +10,6 @@ pub mod synthetic;
 pub mod tools;
 
 pub use case::{Case, Machine};
-pub use guest::Kernel;
+pub use kernel::Kernel;
 pub use otlp::{Frame, Recording, Sample};
 pub use runner::{Suite, skip};

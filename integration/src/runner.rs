@@ -71,8 +71,22 @@ impl Suite {
         self.only_with_all(true);
     }
 
+    /// In each arm64 guest, with `--all`.
+    pub fn on_every_arm64(&mut self, name: &str, test: impl Fn(&Case) + Clone + Send + 'static) {
+        for kernel in Kernel::ARM64 {
+            self.on(kernel, name, test.clone());
+            self.only_with_all(true);
+        }
+    }
+
+    /// In one of them.
+    pub fn on_arm64(&mut self, name: &str, test: impl Fn(&Case) + Send + 'static) {
+        self.on(Kernel::USUAL_ARM64, name, test);
+        self.only_with_all(true);
+    }
+
     pub fn on(&mut self, kernel: Kernel, name: &str, test: impl Fn(&Case) + Send + 'static) {
-        self.add(format!("{name}::guest_{}", kernel.version), Some(Machine::Guest(kernel)), test);
+        self.add(format!("{name}::guest_{}", kernel.name()), Some(Machine::Guest(kernel)), test);
     }
 
     fn add(&mut self, name: String, machine: Option<Machine>, test: impl Fn(&Case) + Send + 'static) {

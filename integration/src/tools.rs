@@ -31,6 +31,17 @@ pub fn profcol() -> PathBuf {
     if path.exists() { path } else { skip("run `cargo build --release` first") }
 }
 
+/// The files of Debian for arm64, which those guests have.
+pub fn arm64_root() -> PathBuf {
+    let path = cache().join("arm64-root");
+    if path.exists() { path } else { skip("scripts/test --all unpacks Debian for arm64") }
+}
+
+pub fn profcol_for_arm64() -> PathBuf {
+    let path = target().join("dist/arm64/profcol");
+    if path.exists() { path } else { skip("run `scripts/static --arch arm64` first") }
+}
+
 pub fn program(name: &str) -> PathBuf {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).map(|directory| directory.join(name)).find(|path| path.is_file());

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use profcol_executable::{Error, Executable, FileId, Origin, Store};
 use profcol_model::MappingIndex;
 use profcol_process::{CodeKind, CodeMapping, Memory, Task};
-use profcol_sys::{ElfAddress, LoadBias, Timestamp};
+use profcol_sys::{ElfAddress, LoadBias, Timestamp, page_size};
 
 use crate::world::World;
 
@@ -110,7 +110,10 @@ impl Opener {
         // A .NET program in a single file has its assemblies after the last segment.
         let without_segment =
             || executable.elf.exported("DotNetRuntimeInfo").map_or(NoImage::Invalid, |_| NoImage::Generated);
-        let start = executable.elf.mapped_address(code.mapping.offset).ok_or_else(without_segment)?;
+        let start = executable
+            .elf
+            .mapped_address(code.mapping.offset, page_size() as u64)
+            .ok_or_else(without_segment)?;
         Ok(code.image.get_or_init(|| Image { executable, start }))
     }
 
@@ -153,7 +156,11 @@ impl Opener {
             let seen = seen.map(|(executable, _)| executable).filter(|executable| executable.is_unmodified());
             return seen.ok_or(NoImage::Unreadable);
         };
-        match self.store.add_file(file) {
+        // An emulator's guest is never walked by this machine's rules, nor taken for a runtime.
+        let native = |file: Arc<Executable>| {
+            if file.elf.is_native() { Ok(file) } else { Err(Error::ForeignMachine(file.elf.machine)) }
+        };
+        match self.store.add_file(file).and_then(native) {
             Ok(executable) => {
                 if executable.origin.get().is_none()
                     && let Some((pid, root)) =

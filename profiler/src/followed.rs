@@ -8,7 +8,7 @@ use profcol_ebpf::UserStack;
 use profcol_runtime::Inspected;
 use profcol_sys::{ProcessAddress, Timestamp};
 use profcol_unwind::tree::Target;
-use profcol_unwind::x86_64::rule_by_following;
+use profcol_unwind::{aarch64, x86_64};
 
 use crate::process::Process;
 
@@ -41,7 +41,11 @@ impl Process {
     ) -> Option<Rule> {
         let registers = cursor.copied();
         let follow = move |memory: &dyn profcol_process::Memory| {
-            rule_by_following(pc, registers, &|address, into| memory.read(ProcessAddress(address), into))
+            let read = &|address, into: &mut [u8]| memory.read(ProcessAddress(address), into);
+            match cfg!(target_arch = "aarch64") {
+                true => aarch64::rule_by_following(pc, read).map(Rule::from),
+                false => x86_64::rule_by_following(pc, registers, read).map(Rule::from),
+            }
         };
         // The last samples of a process are read when it has ended.
         let Some(rule) = memory.own_memory().and_then(|memory| memory.inspect(follow)?) else {
@@ -50,9 +54,9 @@ impl Process {
         if cursor.is_none_or(|cursor| cursor.after_call != 0) {
             self.followed_calls.retain(|(known, _)| *known != pc);
             self.followed_calls.truncate(REMEMBERED_CALLS - 1);
-            self.followed_calls.insert(0, (pc, rule.into()));
+            self.followed_calls.insert(0, (pc, rule));
         }
-        Some(rule.into())
+        Some(rule)
     }
 
     /// Notes how frame pointers have served a walk.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use profcol_abi::{Cursor, End, Layout, Rule};
-use profcol_ebpf::{Start, Surroundings, UserStack, Walker};
+use profcol_ebpf::{Processor, Start, Surroundings, UserStack, Walker};
 use profcol_runtime::RUNTIMES;
 use profcol_sys::ProcessAddress;
 use serde::{Deserialize, Serialize};
@@ -45,9 +45,12 @@ pub struct Outcome {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replay {
+    /// It is there for a walk on arm64.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    address_bits: Option<u32>,
     cursor: Vec<u64>,
     #[serde(default)]
-    anchor: [u64; 3],
+    anchor: [u64; 4],
     thread_pointer: u64,
     /// By name, since a runtime's number changes with the list of all.
     layouts: Vec<(String, Vec<u64>)>,
@@ -55,9 +58,9 @@ pub struct Replay {
     pub expected: Outcome,
 }
 
-fn walk(start: Start<'_>, surroundings: &mut dyn Surroundings) -> Outcome {
+fn walk(processor: Processor, start: Start<'_>, surroundings: &mut dyn Surroundings) -> Outcome {
     let mut stack = UserStack::default();
-    let end = Walker::default().walk(start, surroundings, &mut stack);
+    let end = Walker::new(processor).walk(start, surroundings, &mut stack);
     let raw_frames = stack.raw_frames.iter();
     Outcome {
         frames: stack.frames.iter().map(|address| address.0).collect(),
@@ -71,12 +74,16 @@ fn walk(start: Start<'_>, surroundings: &mut dyn Surroundings) -> Outcome {
 impl Replay {
     pub(crate) fn record(start: Start<'_>, real: &mut dyn Surroundings) -> Self {
         let mut recorder = Recorder { real, reads: Reads::default() };
-        let expected = walk(start, &mut recorder);
+        let expected = walk(Processor::default(), start, &mut recorder);
         let named = |layout: &Layout| {
             let used = layout.words.iter().rposition(|word| *word != 0).map_or(0, |last| last + 1);
             (RUNTIMES[layout.runtime as usize].0.to_owned(), layout.words[..used].to_vec())
         };
         Self {
+            address_bits: match Processor::default() {
+                Processor::X86_64 => None,
+                Processor::Aarch64 { address_bits } => Some(address_bits),
+            },
             cursor: bytemuck::cast_slice(&[start.cursor]).to_vec(),
             anchor: bytemuck::cast(start.anchor),
             thread_pointer: start.thread_pointer,
@@ -98,6 +105,7 @@ impl Replay {
         let layouts: Vec<_> = self.layouts.iter().map(numbered).collect();
         let cursor: Cursor = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&self.cursor));
         walk(
+            self.address_bits.map_or(Processor::X86_64, |address_bits| Processor::Aarch64 { address_bits }),
             Start {
                 cursor,
                 anchor: bytemuck::cast(self.anchor),

@@ -1,5 +1,7 @@
 //! OpenTelemetry's process context: the resource that a process gives its other signals.
 
+use std::sync::atomic::{Ordering, fence};
+
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use profcol_process::Memory;
@@ -53,7 +55,10 @@ impl ProcessContext {
     pub fn read(memory: &dyn Memory, header: ProcessAddress) -> Result<Self, Fault> {
         for _ in 0..ATTEMPTS {
             let before = published_at(memory, header).ok_or(Fault::Unreadable)?;
+            // The copy has to lie between the two looks at the time, and arm64 reorders loads.
+            fence(Ordering::Acquire);
             let copied = Self::copy(memory, header);
+            fence(Ordering::Acquire);
             // A fault means nothing if an update came between.
             if before != 0 && published_at(memory, header) == Some(before) {
                 return Self::decode(&*copied?).map_err(|_| Fault::Invalid);

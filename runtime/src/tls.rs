@@ -1,6 +1,11 @@
-//! Where a thread-local variable is, under each of x86-64's access models.
+//! Where a thread-local variable is, under each access model.
 
-use object::elf::{PT_TLS, R_X86_64_DTPMOD64, R_X86_64_TLSDESC, R_X86_64_TPOFF64};
+use std::ops::Range;
+
+use object::elf::{
+    PT_TLS, R_AARCH64_TLS_DTPMOD, R_AARCH64_TLS_TPREL, R_AARCH64_TLSDESC, R_X86_64_DTPMOD64,
+    R_X86_64_TLSDESC, R_X86_64_TPOFF64,
+};
 use profcol_abi::{TlsKind, TlsPlace};
 use profcol_executable::{Elf, ElfAddress, Relocation, Symbol};
 use profcol_process::Memory;
@@ -8,9 +13,15 @@ use profcol_sys::ProcessAddress;
 
 use crate::seam::Loaded;
 
-/// Static variables lie below the thread pointer, so 0 means that the loader has not been there yet.
+/// On arm64 static variables follow the thread pointer and two words there. On x86-64 they end at it.
+const STATIC_OFFSETS: Range<i64> =
+    if cfg!(target_arch = "aarch64") { 16..LOWEST_ADDRESS } else { i64::MIN..0 };
+/// Of a program at a fixed address, and so of any heap.
+const LOWEST_ADDRESS: i64 = 4 << 20;
+
+/// 0 means that the loader has not been there yet.
 fn fixed(offset: i64) -> Option<TlsPlace> {
-    let offset = offset.try_into().ok().filter(|offset| *offset < 0)?;
+    let offset = offset.try_into().ok().filter(|_| STATIC_OFFSETS.contains(&offset))?;
     Some(TlsPlace { offset, kind: TlsKind::Static as u16, ..TlsPlace::default() })
 }
 
@@ -53,6 +64,11 @@ impl Variable {
         let value = i64::try_from(symbol.value).ok()?;
         if elf.is_program() {
             let block = elf.segments.iter().find(|segment| segment.kind == PT_TLS)?;
+            if elf.is_aarch64() {
+                return Some(Self::LocalExec {
+                    offset: value.checked_add(block.align.max(16).try_into().ok()?)?,
+                });
+            }
             let padding = block.address.0.wrapping_add(block.memory_size).wrapping_neg()
                 & block.align.saturating_sub(1);
             return Some(Self::LocalExec {
@@ -65,7 +81,7 @@ impl Variable {
             let (slot, is_named) = (relocation.place, relocation.symbol != 0);
             let beyond = if is_named { 0 } else { value }.checked_sub(relocation.addend)?;
             let variable = match relocation.kind {
-                R_X86_64_DTPMOD64 if !is_named => Self::Module { slot, offset: value },
+                R_X86_64_DTPMOD64 | R_AARCH64_TLS_DTPMOD if !is_named => Self::Module { slot, offset: value },
                 _ => Self::through(relocation, beyond)?,
             };
             Some((is_named, variable))
@@ -75,9 +91,9 @@ impl Variable {
 
     pub(crate) fn through(Relocation { place: slot, kind, .. }: Relocation, beyond: i64) -> Option<Self> {
         match kind {
-            R_X86_64_TLSDESC => Some(Self::Descriptor { slot, beyond }),
-            R_X86_64_TPOFF64 => Some(Self::InitialExec { slot, beyond }),
-            R_X86_64_DTPMOD64 => Some(Self::Dynamic { slot, beyond }),
+            R_X86_64_TLSDESC | R_AARCH64_TLSDESC => Some(Self::Descriptor { slot, beyond }),
+            R_X86_64_TPOFF64 | R_AARCH64_TLS_TPREL => Some(Self::InitialExec { slot, beyond }),
+            R_X86_64_DTPMOD64 | R_AARCH64_TLS_DTPMOD => Some(Self::Dynamic { slot, beyond }),
             _ => None,
         }
     }
@@ -94,7 +110,7 @@ impl Variable {
             }
             Self::Module { slot, offset } => in_vector(read(slot, 0)?, offset, 0, loaded),
             Self::Descriptor { slot, beyond } => match read(slot, 1)? as i64 {
-                offset @ ..0 => fixed(offset.checked_add(beyond)?),
+                offset if offset < STATIC_OFFSETS.end => fixed(offset.checked_add(beyond)?),
                 pointer => {
                     let field = |word: u64| loaded.process.word(ProcessAddress(pointer as u64) + 8 * word);
                     in_vector(

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gimli::{EndianSlice, LittleEndian, UnwindExpression, UnwindTableRow};
+use gimli::{EndianSlice, LittleEndian, UnwindExpression, UnwindTableRow, Vendor};
 use profcol_abi::Rule;
 use profcol_executable::{Elf, GoTable};
 
@@ -21,6 +21,11 @@ pub(crate) trait Architecture: Sync {
     /// The rule at a function's first instruction.
     fn leaf_rule(&self) -> Rule;
 
+    /// One opcode means different things on different machines.
+    fn dwarf_vendor(&self) -> Vendor {
+        Vendor::Default
+    }
+
     /// Gives nothing if no rule can express the row.
     fn rule_for_dwarf(&self, row: &UnwindTableRow<usize>, expressions: Expressions<'_>) -> Option<Rule>;
 
@@ -30,10 +35,10 @@ pub(crate) trait Architecture: Sync {
     /// `offset` gives the row's offsets by position, of which the first is the CFA's.
     fn rule_for_sframe(&self, is_from_sp: bool, offset: &dyn Fn(usize) -> Option<i64>) -> Option<Rule>;
 
-    fn describe_go(&self, table: &GoTable<'_>, position: usize) -> Option<Described>;
+    fn describe_go(&self, table: &GoTable<'_>, elf: &Elf, position: usize) -> Option<Described>;
 
     /// For a section of the linker's that has no unwind data.
-    fn describe_stubs(&self, section: &str, addresses: Range<u64>) -> Option<Described>;
+    fn describe_stubs(&self, elf: &Elf, section: &str, addresses: Range<u64>) -> Option<Described>;
 
     /// They keep frame pointers, and many of them run in their caller's frame.
     fn are_v8s_builtins(&self, code: &[u8]) -> bool;
@@ -45,5 +50,12 @@ pub(crate) trait Architecture: Sync {
     fn entry_stub_len(&self, elf: &Elf) -> Option<u64>;
 
     /// For the few instructions at `address` that come before a thread's outermost frame.
-    fn rule_after_clone(&self, elf: &Elf, address: u64) -> Option<Rule>;
+    fn rule_after_clone(&self, _: &Elf, _address: u64) -> Option<Rule> {
+        None
+    }
+
+    /// The code to which signal handlers return, where no unwind data says so.
+    fn signal_return(&self, _: &Elf) -> Option<Range<u64>> {
+        None
+    }
 }

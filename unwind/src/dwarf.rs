@@ -1,7 +1,8 @@
 //! Functions and their rows from `.eh_frame` or `.debug_frame`.
 
 use gimli::{
-    BaseAddresses, CieOrFde, CommonInformationEntry, UnwindContext, UnwindExpression, UnwindSection,
+    BaseAddresses, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, LittleEndian, UnwindContext,
+    UnwindExpression, UnwindSection,
 };
 use profcol_abi::RuleKind;
 
@@ -20,8 +21,24 @@ pub(crate) struct Frames<'a, S: UnwindSection<Bytes<'a>>> {
     pub is_damaged: bool,
 }
 
+impl<'a> Frames<'a, EhFrame<Bytes<'a>>> {
+    pub fn of_eh_frame(architecture: &'static dyn Architecture, bytes: &'a [u8], address: u64) -> Self {
+        let mut section = EhFrame::new(bytes, LittleEndian);
+        section.set_vendor(architecture.dwarf_vendor());
+        Self::new(architecture, section, address)
+    }
+}
+
+impl<'a> Frames<'a, DebugFrame<Bytes<'a>>> {
+    pub fn of_debug_frame(architecture: &'static dyn Architecture, bytes: &'a [u8]) -> Self {
+        let mut section = DebugFrame::new(bytes, LittleEndian);
+        section.set_vendor(architecture.dwarf_vendor());
+        Self::new(architecture, section, 0)
+    }
+}
+
 impl<'a, S: UnwindSection<Bytes<'a>>> Frames<'a, S> {
-    pub fn new(architecture: &'static dyn Architecture, section: S, address: u64) -> Self {
+    fn new(architecture: &'static dyn Architecture, section: S, address: u64) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(address);
         Self { architecture, section, bases, last_common: None, is_damaged: false }
     }

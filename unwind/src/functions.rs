@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gimli::{DebugFrame, EhFrame, LittleEndian, UnwindContext};
+use gimli::{DebugFrame, EhFrame, UnwindContext};
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use profcol_abi::{Rule, RuleKind};
 use profcol_executable::{Elf, GoTable};
@@ -21,6 +21,7 @@ use crate::tree::ADDRESS_LIMIT;
 pub(crate) enum Origin {
     /// Its callers are another task's.
     Root,
+    SignalReturn,
     Go,
     EhFrame,
     DebugFrame,
@@ -74,10 +75,8 @@ impl<'a> Functions<'a> {
     pub fn list(source: &'a Source<'_>) -> Self {
         let (elf, program) = (&source.executable.elf, source.executable.go.as_ref());
         let architecture = source.architecture;
-        let mut eh_frame =
-            Frames::new(architecture, EhFrame::new(&source.eh_frame.1, LittleEndian), source.eh_frame.0.0);
-        let mut debug_frame =
-            Frames::new(architecture, DebugFrame::new(&source.debug_frame, LittleEndian), 0);
+        let mut eh_frame = Frames::of_eh_frame(architecture, &source.eh_frame.1, source.eh_frame.0.0);
+        let mut debug_frame = Frames::of_debug_frame(architecture, &source.debug_frame);
         let sframe = SFrame::new(architecture, &source.sframe.1, source.sframe.0.0);
         let go = program.map(|program| GoTable::new(program, elf));
         let of_go = go.iter().flat_map(GoTable::functions).enumerate().map(|(position, it)| Function {
@@ -86,9 +85,13 @@ impl<'a> Functions<'a> {
             position,
         });
 
+        let signal_return =
+            architecture.signal_return(elf).map(|Range { start, end }| Function { start, end, position: 0 });
+
         let mut sorted = Vec::new();
         for (origin, found) in [
             (Origin::Root, roots(elf)),
+            (Origin::SignalReturn, Vec::from_iter(signal_return)),
             (Origin::Go, of_go.collect()),
             (Origin::EhFrame, eh_frame.functions(source.max_functions)),
             (Origin::DebugFrame, debug_frame.functions(source.max_functions)),
@@ -140,7 +143,9 @@ impl<'a> Functions<'a> {
     pub fn describe(&mut self, number: usize) -> Option<Described> {
         let ((function, origin), mut rows) = (self.sorted[number], Vec::new());
         match origin {
-            Origin::Go => return self.architecture.describe_go(self.go.as_ref()?, function.position),
+            Origin::Go => {
+                return self.architecture.describe_go(self.go.as_ref()?, self.elf, function.position);
+            }
             Origin::EhFrame => return self.eh_frame.describe(function.position, &mut self.context),
             Origin::DebugFrame => return self.debug_frame.describe(function.position, &mut self.context),
             Origin::SFrame => self.sframe.as_ref()?.rows(&function, &mut rows),
@@ -153,6 +158,7 @@ impl<'a> Functions<'a> {
                 ));
             }
             Origin::Root => rows.push(Row { start: function.start, rule: RuleKind::Outermost.into() }),
+            Origin::SignalReturn => rows.push(Row { start: function.start, rule: RuleKind::Signal.into() }),
         }
         Some(Described { addresses: function.start..function.end, rows })
     }

@@ -51,7 +51,7 @@ impl Gaps {
                 ".init" | ".fini" if is_bare && section.size < MIN_EAGER_BYTES => {
                     found.pieces.push(Piece { addresses: place.clone(), around: place, starts_section: true })
                 }
-                name if is_bare => found.described.extend(architecture.describe_stubs(name, place)),
+                name if is_bare => found.described.extend(architecture.describe_stubs(elf, name, place)),
                 _ => {}
             }
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gimli::{EhFrame, LittleEndian, UnwindContext};
+use gimli::UnwindContext;
 use profcol_abi::Rule;
 use profcol_executable::{Blocks, Executable, GoTable};
 
@@ -112,7 +112,7 @@ impl Index {
                     false => piece.describe(self.architecture, elf, self.uncovered),
                 })
             }
-            Some(position) => self.architecture.describe_go(go.as_ref()?, position as usize),
+            Some(position) => self.architecture.describe_go(go.as_ref()?, elf, position as usize),
             None => {
                 let place = u64::from(*place);
                 read_entry(
@@ -146,8 +146,7 @@ fn read_entry(
     append(offset, &mut bytes)?;
     bytes.get_mut(start + 4..start + 8)?.copy_from_slice(&(start as u32 + 4).to_le_bytes());
 
-    Frames::new(architecture, EhFrame::new(&bytes, LittleEndian), address.wrapping_sub(start as u64))
-        .describe(start, context)
+    Frames::of_eh_frame(architecture, &bytes, address.wrapping_sub(start as u64)).describe(start, context)
 }
 
 #[cfg(test)]

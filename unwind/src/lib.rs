@@ -1,5 +1,6 @@
 //! An executable in, unwind tables out. The walker that reads them is C, in `ebpf/`.
 
+pub mod aarch64;
 mod architecture;
 mod code;
 mod dwarf;

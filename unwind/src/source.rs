@@ -2,11 +2,12 @@ use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
 use object::elf::PT_GNU_EH_FRAME;
 use profcol_executable::{Elf, ElfAddress, Error, Executable, FileOffset};
 
+use crate::aarch64::Aarch64;
 use crate::architecture::Architecture;
 use crate::x86_64::X86_64;
 
 /// All are compiled on every machine, so that each can be tested anywhere.
-const ARCHITECTURES: [&dyn Architecture; 1] = [&X86_64];
+const ARCHITECTURES: [&dyn Architecture; 2] = [&X86_64, &Aarch64];
 /// Go's table is not read as a whole, but listing a function takes three times this.
 const BYTES_PER_GO_FUNCTION: u64 = 20;
 const BYTES_PER_LISTED_FUNCTION: u64 = 48;

@@ -75,8 +75,8 @@ pub fn store(mut extents: Vec<Extent>, pages: &mut dyn Pages, taken: &mut Vec<Pa
     store_node(&extents)
 }
 
-/// Makes an extent that leads to no page lead to `target`. BPF reads the kind and then the page, so they are
-/// written the other way round.
+/// Makes an extent that leads to no page lead to `target`. The kernel may copy a page byte by byte, so the kind,
+/// which gives the other half of the word its meaning, is written second.
 pub(crate) fn link(pages: &mut dyn Pages, id: PageId, position: usize, target: Target) {
     let (mut node, linked): ([Extent; EXTENTS], _) = (bytemuck::cast(*pages.get(id)), target.over(0, 0, 0));
     // The page could not be read.

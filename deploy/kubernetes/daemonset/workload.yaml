@@ -12,7 +12,7 @@ spec:
     spec:
       serviceAccountName: profcol-agent
       hostPID: true
-      nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
+      nodeSelector: {kubernetes.io/os: linux}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:

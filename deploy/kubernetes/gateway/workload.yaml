@@ -9,7 +9,7 @@ spec:
       labels: {app.kubernetes.io/name: profcol-gateway}
     spec:
       serviceAccountName: profcol-gateway
-      nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
+      nodeSelector: {kubernetes.io/os: linux}
       containers:
         - name: profcol
           image: profcol

@@ -11,7 +11,7 @@ spec:
     spec:
       serviceAccountName: profcol-sidecar
       shareProcessNamespace: true
-      nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
+      nodeSelector: {kubernetes.io/os: linux}
       containers:
         - name: app
           image: python:3.13-slim

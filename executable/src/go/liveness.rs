@@ -17,7 +17,7 @@ const MAX_BITS_READ: usize = 1 << 18;
 const INTERRUPTERS: [&str; 4] =
     ["runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigreturn__sigaction", "runtime.sigreturn"];
 
-/// Offsets count from the frame's arguments, below which its return address and its locals lie.
+/// Offsets count from the caller's stack pointer.
 #[derive(Debug, Default)]
 pub struct GoLiveness {
     pub live: Vec<i32>,
@@ -49,7 +49,8 @@ impl GoTable<'_> {
     /// Between calls there is no list. Only the locals count that are live at every call of a function that keeps
     /// deferred calls in its frame, and only past the first.
     pub fn liveness(&self, ElfAddress(address): ElfAddress, is_at_call: bool) -> Option<GoLiveness> {
-        const END_OF_LOCALS: i32 = -16;
+        let arguments_at = self.program.before_arguments;
+        let end_of_locals = arguments_at - 16;
         let function = self.function_at(address)?;
         let index = self.listed_value(&function, MAP_INDEX_TABLE, address).unwrap_or(0);
         if !is_at_call {
@@ -57,7 +58,7 @@ impl GoTable<'_> {
         }
         let locals = |chosen| {
             let (words, set) = self.set_in_maps(&function, LOCAL_MAPS, chosen).unwrap_or_default();
-            set.into_iter().map(|word| END_OF_LOCALS - 8 * (words - word)).collect::<Vec<_>>()
+            set.into_iter().map(|word| end_of_locals - 8 * (words - word)).collect::<Vec<_>>()
         };
         let deferring =
             self.data(&function, OPEN_CODED_DEFERS).map(|_| locals(1..u32::MAX)).unwrap_or_default();
@@ -65,7 +66,10 @@ impl GoTable<'_> {
             let at_call = index..index.saturating_add(1);
             let (_, arguments) =
                 self.set_in_maps(&function, ARGUMENT_MAPS, at_call.clone()).unwrap_or_default();
-            locals(at_call).into_iter().chain(arguments.into_iter().map(|word| 8 * word)).collect()
+            locals(at_call)
+                .into_iter()
+                .chain(arguments.into_iter().map(|word| arguments_at + 8 * word))
+                .collect()
         } else {
             deferring.clone()
         };
@@ -73,7 +77,7 @@ impl GoTable<'_> {
             let object = |index: u32| {
                 let record = list + 8 + 16 * u64::from(index);
                 let (offset, bytes) = (self.reader.u32(record)? as i32, self.reader.u32(record + 4)? as i32);
-                let start = offset.checked_add(if offset < 0 { END_OF_LOCALS } else { 0 })?;
+                let start = offset.checked_add(if offset < 0 { end_of_locals } else { arguments_at })?;
                 Some(start..start.checked_add(bytes)?)
             };
             (0..self.reader.u32(list)?.min(MAX_ITEMS)).map(object).collect()

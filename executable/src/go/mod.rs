@@ -6,7 +6,7 @@ mod table;
 use std::ops::Range;
 
 pub use liveness::GoLiveness;
-use object::elf::{PT_LOAD, R_X86_64_RELATIVE};
+use object::elf::{PT_LOAD, R_AARCH64_RELATIVE, R_X86_64_RELATIVE};
 pub use table::{GoFrame, GoFunction, GoTable};
 
 use crate::{Elf, ElfAddress, FileOffset};
@@ -25,6 +25,10 @@ pub struct GoProgram {
     pub function_count: u64,
     /// Go 1.20 added a start line to functions and inlined calls.
     has_start_lines: bool,
+    /// Lengths of code count in units of so many bytes.
+    instruction_unit: u64,
+    /// From a caller's stack pointer to the arguments. With a link register, the caller's return address is there.
+    before_arguments: i32,
     names: FileOffset,
     units: FileOffset,
     files: FileOffset,
@@ -42,7 +46,7 @@ fn word(elf: &Elf, offset: FileOffset) -> Option<u64> {
 fn pointer(elf: &Elf, address: u64) -> Option<u64> {
     let relocated = || {
         elf.relocations()
-            .find(|it| it.place.0 == address && it.kind == R_X86_64_RELATIVE)
+            .find(|it| it.place.0 == address && matches!(it.kind, R_X86_64_RELATIVE | R_AARCH64_RELATIVE))
             .map(|it| it.addend as u64)
     };
     word(elf, elf.locate(ElfAddress(address))?.0).filter(|value| *value != 0).or_else(relocated)
@@ -69,7 +73,8 @@ fn scan(elf: &Elf, is_writable: bool, wanted: impl Fn(u64) -> bool + Copy) -> im
 
 fn is_header(first_word: u64) -> bool {
     // The magic, two bytes of padding, the size of an instruction's unit and that of a pointer.
-    matches!(first_word as u32, MAGIC_1_18 | MAGIC_1_20) && first_word >> 32 == 0x0801_0000
+    matches!(first_word as u32, MAGIC_1_18 | MAGIC_1_20)
+        && matches!(first_word >> 32, 0x0801_0000 | 0x0804_0000)
 }
 
 fn minor_version(elf: &Elf) -> Option<u32> {
@@ -133,6 +138,8 @@ impl GoProgram {
             text: text..text + u64::from(text_size),
             function_count,
             has_start_lines,
+            instruction_unit: field(0)? >> 48 & 0xff,
+            before_arguments: if elf.is_aarch64() { 8 } else { 0 },
             names: part(4)?,
             units: part(5)?,
             files: part(6)?,

@@ -21,7 +21,7 @@ const INLINE_INDEX_TABLE: u64 = 2;
 const INLINE_TREE_DATA: u64 = 3;
 
 pub struct GoTable<'a> {
-    program: &'a GoProgram,
+    pub(super) program: &'a GoProgram,
     pub(super) reader: Blocks<'a>,
 }
 
@@ -114,13 +114,14 @@ impl<'a> GoTable<'a> {
                 .filter(|change| (*change != 0 || address == first) && address < last)?;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
             let start = address;
-            address += u64::from(self.reader.varint(offset.as_mut()?).filter(|length| *length > 0)?);
+            let units = self.reader.varint(offset.as_mut()?).filter(|length| *length > 0)?;
+            address += u64::from(units) * self.program.instruction_unit;
             Some((start..address.min(last), value))
         };
         std::iter::from_fn(step).take(MAX_STEPS)
     }
 
-    /// How far the stack pointer is below the return address, for each range of addresses.
+    /// How far the stack pointer is below where it was at the function's entry, for each range of addresses.
     pub fn frame_sizes(&self, function: &GoFunction) -> impl Iterator<Item = (Range<u64>, i32)> {
         self.steps(function, function.record + STACK_SIZES)
     }

@@ -11,9 +11,10 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.on_request: pyroscope_holds_what_was_sent, parca_holds_what_was_sent);
 }
 
-/// Beside the example's own parts: waits, a scrape, and a file of what was sent.
+/// Beside the example's own parts: waits, a scrape, and a file of what was sent. At the usual rate, a busy machine
+/// can give the traced program a few samples only, all at one phase of its work.
 const MORE: &str = "receivers:
-  profiling: {off_cpu_threshold: 0.2, targets: {exclude: [{service.name: 'unknown*'}]}}
+  profiling: {samples_per_second: 97, off_cpu_threshold: 0.2, targets: {exclude: [{service.name: 'unknown*'}]}}
   pprof/scraped: {remote: {endpoint: 'http://127.0.0.1:6060', collection_interval: 2s}}
 exporters: {file: {path: sent, format: proto}}
 service: {pipelines: {profiles: {receivers: [profiling, pprof/scraped], exporters: [otlp_grpc, file]}}}";

@@ -4,6 +4,8 @@ use profcol_integration::{Case, Machine, Recording, Sample, Suite, tests, tools}
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.oldest_too: c_through_a_library_and_a_callback);
+    tests!(suite.on_every_arm64: c_through_a_library_and_a_callback);
+    tests!(suite.on_arm64: the_plt_and_the_vdso_are_walked);
     tests!(suite.here:
         cpp_with_threads,
         rust_with_threads,

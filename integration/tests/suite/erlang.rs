@@ -7,6 +7,7 @@ use profcol_integration::{Case, Sample, Suite, skip, tools};
 use crate::interpreters::{SYSTEM, assert_announced, known_frames};
 
 pub fn add(suite: &mut Suite) {
+    suite.on_arm64("erlang::system", |case| exact_chains(case, SYSTEM, ""));
     for release in [SYSTEM, "26", "27", "28", "29"] {
         for (mode, flags) in
             [("plain", ""), ("frame_pointers", "+JPperf fp"), ("single_mapping", "+JMsingle true")]

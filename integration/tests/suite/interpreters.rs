@@ -40,7 +40,12 @@ pub fn add(suite: &mut Suite) {
         };
         suite.on(Kernel::OLDEST, &format!("interpreters::{language}"), on_the_oldest);
         suite.only_with_all(true);
+        for (mode, flags) in modes(language, SYSTEM) {
+            let in_guest = move |case: &Case| exact_chains(case, &Interpreter::new(language, SYSTEM), &flags);
+            suite.on_arm64(&format!("interpreters::{language}::{mode}"), in_guest);
+        }
     }
+    suite.on_arm64("interpreters::pypy", pypy_has_whole_native_stacks);
     suite.here("interpreters::pypy", pypy_has_whole_native_stacks);
     suite.on_request("interpreters::php::switching_fibers", a_php_fiber_has_only_its_own_frames);
 }
@@ -111,6 +116,14 @@ impl Interpreter {
     fn includes(&self, case: &Case) -> String {
         let program = &self.program;
         case.shell(&match self.language {
+            language if case.is_arm64() => format!(
+                r#"cd "$ARM64_ROOT/usr"; printf -- '-D_GNU_SOURCE -D_REENTRANT'; for it in {}; do printf " -I$PWD/$it"; done"#,
+                match language {
+                    "ruby" => "include/ruby-* include/*/ruby-*",
+                    "php" => "include/php/* include/php/*/main include/php/*/TSRM include/php/*/Zend",
+                    _ => "lib/*/perl/*/CORE",
+                }
+            ),
             "ruby" => format!(r#"{program} -e 'RbConfig::CONFIG.values_at("rubyhdrdir", "rubyarchhdrdir").each {{ print " -I", _1 }}'"#),
             "luajit" => ":".to_owned(),
             "php" => format!("printf -- '-D_GNU_SOURCE %s' \"$({program}-config --includes)\""),
@@ -136,6 +149,7 @@ impl Interpreter {
         }
         match language {
             "ruby" => format!("env LC_ALL=C.UTF-8 {program} --disable-gems {flags}"),
+            "php" if case.is_arm64() => format!("php.default -n -d extension=./middle.so {flags}"),
             "php" => format!("{program} -n -d display_startup_errors=0 -d extension=./middle.so {flags}"),
             _ => format!("{program} {flags}"),
         }
@@ -178,7 +192,10 @@ fn without_classes(chain: &str) -> String {
 fn exact_chains(case: &Case, interpreter: &Interpreter, flags: &str) {
     let (command, language) = (interpreter.prepare(case, flags), interpreter.language);
     let turns = if flags.contains("jit") { "1e9" } else { "1e8" };
-    let arguments = if matches!(case.machine(), Machine::Host) { &format!("0.1 {turns}") } else { "0.4 1e6" };
+    let arguments = match case.machine() {
+        Machine::Host => format!("0.1 {turns}"),
+        Machine::Guest(_) => format!("0.4 {}", if flags.contains("jit") { "1e7" } else { "1e6" }),
+    };
     let (script, count) = match language {
         "ruby" => ("chain.rb", 18),
         "php" => ("chain.php", 8),
@@ -186,7 +203,7 @@ fn exact_chains(case: &Case, interpreter: &Interpreter, flags: &str) {
         _ => ("chain.pl", 17),
     };
     case.record("", &format!("{command} {script} {arguments} >chains"));
-    let is_old_ruby = language == "ruby" && interpreter.version(case).as_str() < "3.4";
+    let is_old_ruby = language == "ruby" && (case.is_arm64() || interpreter.version(case).as_str() < "3.4");
     // Compiled code does not say where it is, so the function that loops has its first line there.
     let (looping, hides_lines) = (format!("in_{language} "), flags.contains("jit") && language != "luajit");
     let comparable = |chain: &str| {

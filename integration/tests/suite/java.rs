@@ -9,6 +9,7 @@ use crate::small_functions::{assert_calls, assert_chain, assert_no_stale_copy, s
 const VERSIONS: [u32; 5] = [8, 11, 17, 21, 25];
 /// `scripts/test` installs the others only with `--all`.
 const NEWEST: u32 = 25;
+pub const ON_ARM64: &str = "/usr/lib/jvm/java-21-openjdk-arm64/bin/java -XX:-UsePerfData";
 const NO_INLINING: &str = "'-XX:CompileCommand=dontinline,Chain::*'";
 const PLACES: [(&str, [i64; 2]); 4] =
     [("Chain.java", [23, 24]), ("Chain.java", [17, 20]), ("Chain.java", [13, 13]), ("Chain.java", [9, 9])];
@@ -30,6 +31,11 @@ pub fn add(suite: &mut Suite) {
         }
     }
     suite.on(Kernel::OLDEST, "java::small_methods::25", |case| small_methods(case, NEWEST));
+    suite.on_every_arm64("java::small_methods::21", |case| small_methods(case, 21));
+    suite.on_arm64("java::each_tier::21", |case| each_tier(case, 21));
+    suite.on_arm64("java::inlined_deep_and_through_c::21", |case| inlined_deep_and_through_c(case, 21));
+    suite.on_arm64("java::virtual_threads::21", |case| virtual_threads(case, 21));
+    tests!(suite.on_arm64: code_without_unwind_data_costs_only_its_own_callers);
     tests!(suite.here: stubs_have_their_real_callers, a_vm_that_is_already_running, code_without_unwind_data_costs_only_its_own_callers);
 }
 
@@ -41,13 +47,16 @@ pub fn home(version: u32) -> PathBuf {
 
 /// Compiles the fixtures, and gives the `java` command.
 fn prepare(case: &Case, version: u32) -> String {
-    let home = home(version);
+    let (home, release) = if case.is_arm64() { (home(NEWEST), "--release 21") } else { (home(version), "") };
     case.shell(&format!(
-        r#"home='{}'; "$home/bin/javac" -d . "$FIXTURES"/java/*.java
+        r#"home='{}'; "$home/bin/javac" {release} -d . "$FIXTURES"/java/*.java
         cc -O2 -shared -fPIC -I"$home/include" -I"$home/include/linux" -o chain.so "$FIXTURES/java/chain.c"
         printf 'Premain-Class: Churn\nCan-Redefine-Classes: true\n' >manifest; "$home/bin/jar" cfm agent.jar manifest"#,
         home.display()
     ));
+    if case.is_arm64() {
+        return ON_ARM64.to_owned();
+    }
     for part in [
         "jvm.cfg",
         "modules",

@@ -19,6 +19,7 @@ mod java;
 mod jit;
 mod kubernetes;
 mod manual;
+mod mixed_fleet;
 mod names;
 mod native;
 mod neighbours;
@@ -63,6 +64,7 @@ fn main() -> std::process::ExitCode {
         erlang::add,
         dotnet::add,
         waits::add,
+        mixed_fleet::add,
         names::add,
         native::add,
         neighbours::add,

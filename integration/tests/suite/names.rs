@@ -239,7 +239,7 @@ fn addresses_in_functions(case: &Case) -> Vec<u64> {
 const LARGE_PROGRAMS: [(&str, &str); 3] = [
     (
         "c",
-        r#"source=$(dirname "$(cd "$FIXTURES"; cargo metadata --format-version 1 --filter-platform x86_64-unknown-linux-gnu | grep -o '"[^"]*zstd-sys[^"]*Cargo.toml' | tr -d '"' | head -n 1)")/zstd/lib
+        r#"source=$(dirname "$(cd "$FIXTURES"; cargo metadata --format-version 1 --filter-platform "$(uname -m)-unknown-linux-gnu" | grep -o '"[^"]*zstd-sys[^"]*Cargo.toml' | tr -d '"' | head -n 1)")/zstd/lib
         cc -O2 -g -shared -fPIC -DZSTD_DISABLE_ASM -o program "$source"/common/*.c "$source"/decompress/*.c"#,
     ),
     (

@@ -7,6 +7,8 @@ use crate::chains::record;
 pub fn add(suite: &mut Suite) {
     tests!(suite.oldest_too: every_toolchain_and_frame);
     tests!(suite.everywhere: go_across_its_stacks);
+    tests!(suite.on_every_arm64: every_toolchain_and_frame, go_across_its_stacks);
+    tests!(suite.on_arm64: go_through_its_signal_handler);
     tests!(suite.here: millions_of_rows, go_through_its_signal_handler, a_go_profile_guides_the_compiler);
 }
 
@@ -69,7 +71,9 @@ fn cases() -> Vec<[String; 5]> {
 fn every_toolchain_and_frame(case: &Case) {
     tools::program("musl-gcc");
     case.take_along("/lib/ld-musl-x86_64.so.1");
-    let (cases, mut run) = (cases(), String::new());
+    let (mut cases, mut run) = (cases(), String::new());
+    // Those two are written in x86-64's assembly.
+    cases.retain(|[.., frame, _]| !case.is_arm64() || !["expression", "unknown"].contains(&&**frame));
     for [name, compiler, edit, frame, _] in &cases {
         // The linker warns about the unknown opcode, and then writes no search table.
         let unknown = if frame == "unknown" { "-DUNKNOWN_OPCODE" } else { "" };
@@ -89,6 +93,7 @@ fn every_toolchain_and_frame(case: &Case) {
             Some(rest) => sample.is_complete() && sample.chain().contains(&format!("{rest}leaf;")),
             None => sample
                 .chain()
+                .replace("__kernel_rt_sigreturn", "libc")
                 .replace("__libc_start_main_impl", "__libc_start_main")
                 .starts_with(&format!("{chain}leaf;")),
         };
@@ -151,9 +156,10 @@ fn go_through_its_signal_handler(case: &Case) {
     // With cgo, the C library would bring the trampoline.
     case.build_go("native/gosignals", "CGO_ENABLED=0", "-ldflags='-s -w'");
     let in_handler = record(case, "./gosignals").only(|sample| sample.has("runtime.sigtramp"));
+    let trampoline = if case.is_arm64() { "__kernel_rt_sigreturn" } else { "runtime.sigreturn__sigaction" };
     in_handler.assert_share(0.95, |sample| {
         sample.chain().starts_with("runtime.goexit;runtime.main;main.main;main.signalled;")
-            && sample.chain().contains(";runtime.sigreturn__sigaction;runtime.sigtramp;")
+            && sample.chain().contains(&format!(";{trampoline};runtime.sigtramp;"))
     });
 }
 

@@ -30,6 +30,7 @@ pub fn add(suite: &mut Suite) {
         });
         suite.only_with_all(!USUAL_VERSIONS.contains(&version));
     }
+    tests!(suite.on_every_arm64: the_systems_stripped_interpreter);
     tests!(suite.here:
         the_systems_stripped_interpreter,
         damage_costs_only_its_own_frames,
@@ -88,8 +89,10 @@ fn exact_chains(case: &Case, version: &str) {
 }
 
 fn the_systems_stripped_interpreter(case: &Case) {
-    let include =
-        case.shell("/usr/bin/python3 -c \"import sysconfig; print(sysconfig.get_path('include'))\"");
+    let include = case.shell(match case.is_arm64() {
+        true => r#"echo "$ARM64_ROOT"/usr/include/python3*"#,
+        false => "/usr/bin/python3 -c \"import sysconfig; print(sysconfig.get_path('include'))\"",
+    });
     build_module(case, include.trim());
     case.take_python_along("/usr/bin/python3");
     assert_chains(case, "/usr/bin/python3");

@@ -79,6 +79,12 @@ pub fn add(suite: &mut Suite) {
     }
     suite.on(Kernel::OLDEST, "sdk_spans::go", |case| short_run(case, &go(case, "current", "")));
     suite.only_with_all(true);
+    suite.on_arm64("sdk_spans::go", |case| short_run(case, &go(case, "current", "")));
+    tests!(suite.on_arm64: node_objects_of_other_shapes);
+    suite.on_arm64("sdk_spans::python", |case| python_version(case, "3.14"));
+    suite.on_arm64("sdk_spans::java", |case| {
+        short_run(case, &java(case, "current", 25, "", &format!("sdk {POOL}")))
+    });
     for version in VERSIONS {
         suite.here(&format!("sdk_spans::python::{version}"), move |case| python_version(case, version));
         suite.only_with_all(!USUAL_VERSIONS.contains(&version));
@@ -99,12 +105,16 @@ fn jdk(version: u32) -> String {
 fn java(case: &Case, age: &str, version: u32, flags: &str, arguments: &str) -> String {
     let (home, packages) = (jdk(version), packages(age).display().to_string());
     case.shell(&format!(
-        r#"'{home}/bin/javac' -d . -cp '{packages}/jars/*' "$FIXTURES/traced/java/Routes.java""#
+        r#"'{home}/bin/javac' {release} -d . -cp '{packages}/jars/*' "$FIXTURES/traced/java/Routes.java""#,
+        release = if case.is_arm64() { "--release 21" } else { "" }
     ));
+    case.take_along(format!("{packages}/jars"));
+    let java =
+        if case.is_arm64() { crate::java::ON_ARM64 } else { &format!("'{home}/bin/java' -XX:-UsePerfData") };
     let agent = format!("-javaagent:{packages}/opentelemetry-javaagent.jar");
     let agent = if arguments.starts_with("agent") { &agent } else { "" };
     format!(
-        "'{home}/bin/java' -XX:-UsePerfData -Xmx160m {flags} {agent} -Dotel.service.name=routes -cp '.:{packages}/jars/*' Routes {arguments}"
+        "{java} -Xmx160m {flags} {agent} -Dotel.service.name=routes -cp '.:{packages}/jars/*' Routes {arguments}"
     )
 }
 
@@ -259,7 +269,11 @@ fn check(case: &Case) -> i64 {
 
 /// With so many other variables that the trie has each kind of node.
 fn python_version(case: &Case, version: &str) {
-    let python = crate::python::home(version).join("bin/python3");
+    let python = if case.is_arm64() {
+        "/usr/bin/python3".into()
+    } else {
+        crate::python::home(version).join("bin/python3")
+    };
     let age = if version == "3.9" { "old" } else { "current" };
     case.shell(&format!(
         r#"{BUILD_WORK}; cp "$FIXTURES/spans/alternate.py" .
@@ -284,10 +298,10 @@ runpy.run_path('alternate.py')",
 
 fn node_shapes(case: &Case, mode: &str) -> Recording {
     let modules = packages("current").join("node_modules");
-    record(
-        case,
-        &format!("env NODE_PATH={modules:?} {:?} $FIXTURES/traced/node/shapes.js {mode}", node_binary(26)),
-    )
+    case.take_along(modules.join("@opentelemetry"));
+    let script = case.take_along(tools::workspace().join("integration/fixtures/traced/node/shapes.js"));
+    let node = if case.is_arm64() { crate::node::on_arm64(case).into() } else { node_binary(26) };
+    record(case, &format!("env NODE_PATH={modules:?} {node:?} {script:?} {mode}"))
 }
 
 fn node_objects_of_other_shapes(case: &Case) {

@@ -11,6 +11,13 @@ pub fn add(suite: &mut Suite) {
         suite.only_with_all(
             name.starts_with("program_") || (name.starts_with("musl") && !name.contains("opened")),
         );
+        if !name.contains("local") && !name.contains("lld") {
+            let library =
+                library.replace("dialect=gnu2", "dialect=desc").replace("dialect=gnu", "dialect=trad");
+            suite.on_arm64(&format!("spans::c::{name}"), move |case| {
+                c_publisher(case, compiler, &library, program)
+            });
+        }
         if ["opened_descriptor_in_vector", "musl_opened_general_dynamic"].contains(&name) {
             suite.on(Kernel::OLDEST, &format!("spans::c::{name}"), test);
             suite.only_with_all(true);
@@ -20,6 +27,7 @@ pub fn add(suite: &mut Suite) {
         let test = move |case: &Case| go_labels(case, environment, flags);
         suite.here(&format!("spans::go::{name}"), test);
         suite.only_with_all(name != "stripped");
+        suite.on_arm64(&format!("spans::go::{name}"), test);
         if name == "stripped" {
             suite.on(Kernel::OLDEST, &format!("spans::go::{name}"), test);
             suite.only_with_all(true);

@@ -9,6 +9,7 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.here: a_greenlet_is_its_own_root, perf_trampolines_change_nothing);
     tests!(suite.on_request: boosts_fibers, openblas, sframe_3);
     suite.here("unusual::go", |case| go_on_the_schedulers_stack(case, ""));
+    suite.on_arm64("unusual::go", |case| go_on_the_schedulers_stack(case, ""));
     suite.on_request("unusual::go_1_19", |case| go_on_the_schedulers_stack(case, "/usr/lib/go-1.19"));
     for version in VERSIONS {
         suite.here(&format!("unusual::subinterpreter::{version}"), move |case| subinterpreter(case, version));

@@ -10,6 +10,7 @@ pub fn add(suite: &mut Suite) {
         a_wait_has_its_python_frames_and_its_span,
         pprof_has_the_type,
     );
+    tests!(suite.on_every_arm64: a_sleep_and_a_lock_show_at_their_stacks);
     suite.on(Kernel::OLDEST, "waits::a_sleep_and_a_lock", a_sleep_and_a_lock_show_at_their_stacks);
     suite.only_with_all(true);
 }

@@ -1,5 +1,6 @@
 //! Erlang's BEAM, whose generated code BPF steps.
 
+mod aarch64;
 mod abi;
 mod build;
 mod names;
@@ -95,11 +96,14 @@ impl Process {
     fn started(&self, memory: &dyn Memory) -> Option<BeamLayout> {
         let normal_exit = memory.pointer(self.bias.to_process(self.program.build.normal_exit))?;
         let code: Vec<u8> = read_array(memory, normal_exit, 512, u64::MAX)?;
-        let offset = *code.get(memchr::memmem::find(&code, &LOAD_OF_STACK)? + LOAD_OF_STACK.len())?;
+        let offset = match cfg!(target_arch = "aarch64") {
+            true => aarch64::stack_in_process(&code)?,
+            false => (*code.get(memchr::memmem::find(&code, &LOAD_OF_STACK)? + LOAD_OF_STACK.len())?).into(),
+        };
         let key = read_value(memory, self.bias.to_process(self.program.build.key))?;
         Some(BeamLayout {
             normal_exit: normal_exit.0,
-            stack_in_process: offset.into(),
+            stack_in_process: offset,
             key,
             ..self.namer.language.layout
         })

@@ -38,7 +38,7 @@ const FOREVER: Timestamp = Timestamp(u64::MAX);
 
 /// For the other versions.
 const COMPILER: Compiler = Compiler {
-    title: ".NET, but not one of 6 to 10",
+    title: ".NET, but not one of 6 to 10 on x86-64",
     kind: "dotnet",
     exported_symbol: "coreclr_initialize",
     without_names: "set DOTNET_PerfMapEnabled=3",
@@ -53,7 +53,7 @@ struct Library {
 }
 
 fn recognize(executable @ Executable { elf, .. }: &Executable, _: &Options) -> Option<Rc<dyn Runtime>> {
-    let known = elf.exported("g_dacTable").and_then(|table| {
+    let known = elf.exported("g_dacTable").filter(|_| !elf.is_aarch64()).and_then(|table| {
         let major = text_after(elf, "@(#)Version ")?.split('.').next()?.parse().ok()?;
         VERSIONS.contains(&major).then(|| Rc::new(Library { major, table: ElfAddress(table.value) }) as _)
     });

@@ -12,17 +12,27 @@ GLOBAL int go_anchor(u32 slot) {
     if (!walk)
         return 0;
     const struct go_layout *go = LAYOUT(walk, go_layout);
-    u64 running = user_word(walk->thread_pointer + go->g), m = user_word(running + M_IN_G);
+    u64 running = go_running(walk, go->g), m = user_word(running + M_IN_G);
     struct {
-        u64 sp, pc;
+        u64 sp, pc, g, context, links[2];
     } saved;
     // The scheduler's `g` comes first in a thread's `m`.
     if (!m || user_word(m) != running ||
         read_user(&saved, sizeof(saved), user_word(m + go->current_g_in_m) + SCHEDULE_IN_G) || !saved.sp)
         return 0;
+#ifdef ARCH_x86_64
     // Before 1.21, `systemstack` saves the address of a function that only returns.
     if ((u8)user_word(saved.pc) == GO_RETURN)
         saved.pc = user_word(saved.sp), saved.sp += 8;
-    walk->anchor = (struct anchor){saved.pc, saved.sp, 0};
+    walk->anchor = (struct anchor){.pc = saved.pc, .sp = saved.sp};
+#else
+    // `systemstack` and `asmcgocall` save the address of a function that stands for their frame.
+    u32 code = user_word(saved.pc);
+    if (GO_UNDEFINED(code))
+        saved.pc = user_word(saved.sp), saved.sp += 16;
+    // Go 1.25 has dropped a word before the link register, here and in the `m`.
+    walk->anchor =
+        (struct anchor){saved.pc, saved.sp, 0, go->current_g_in_m < 192 ? saved.links[0] : saved.links[1]};
+#endif
     return 1;
 }

@@ -1,16 +1,15 @@
 //! How BPF finds the running goroutine.
 
 use profcol_executable::{ElfAddress, Executable, GoTable};
-use profcol_process::Memory;
 
 use crate::Loaded;
+use crate::machine_code::aarch64::Listing;
+use crate::tls::Variable;
 
 #[derive(Clone, Copy)]
 pub(crate) struct WayToGoroutine {
-    /// From the thread pointer to the running `g`.
-    g: i32,
-    /// In a library, the loader puts that offset here.
-    slot: Option<ElfAddress>,
+    /// It holds the running `g`.
+    variable: Variable,
     pub current_g_in_m: u8,
 }
 
@@ -22,28 +21,32 @@ impl WayToGoroutine {
             25..=27 => 184,
             _ => return None,
         };
-        let table = GoTable::new(program, elf);
-        let is_check = |function: &_| table.name(function).is_some_and(|name| name == "runtime.stackcheck");
-        let start = table.functions().filter(|function| function.is_assembly).find(is_check)?.addresses.start;
-        let code = elf.contents.read_at_most(elf.locate(ElfAddress(start))?.0, 16).ok()?;
-        // The function starts by loading `g`, or its offset.
-        let (g, slot) = match code[..] {
+        let (table, name) = (
+            GoTable::new(program, elf),
+            if elf.is_aarch64() { "runtime.load_g" } else { "runtime.stackcheck" },
+        );
+        let is_loader = |function: &_| table.name(function).as_deref() == Some(name);
+        let loader = table.functions().filter(|function| function.is_assembly).find(is_loader)?.addresses;
+        if elf.is_aarch64() {
+            return Some(Self { variable: Listing::read(elf, loader)?.variable(elf)?, current_g_in_m });
+        }
+        let code = elf.contents.read_at_most(elf.locate(ElfAddress(loader.start))?.0, 16).ok()?;
+        // The function starts by loading `g`, or in a library its offset.
+        let variable = match code[..] {
             [0x64, _, 0x8b, _, 0x25, a, b, c, d, ..] | [0x48 | 0x49, 0xc7, _, a, b, c, d, 0x64, ..] => {
-                (i32::from_le_bytes([a, b, c, d]), None)
+                Variable::LocalExec { offset: i32::from_le_bytes([a, b, c, d]).into() }
             }
-            [0x48 | 0x4c, 0x8b, _, a, b, c, d, 0x64, ..] => (
-                0,
-                Some(ElfAddress((start + 7).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))),
-            ),
+            [0x48 | 0x4c, 0x8b, _, a, b, c, d, 0x64, ..] => {
+                let slot = (loader.start + 7).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+                Variable::InitialExec { slot: ElfAddress(slot), beyond: 0 }
+            }
             _ => return None,
         };
-        Some(Self { g, slot, current_g_in_m })
+        Some(Self { variable, current_g_in_m })
     }
 
+    /// From the thread pointer.
     pub fn offset_of_g(&self, loaded: &Loaded<'_>) -> Option<i32> {
-        let from_loader = |slot| {
-            (loaded.process.word(loaded.bias.to_process(slot))? as i64).try_into().ok().filter(|g| *g < 0)
-        };
-        self.slot.map_or(Some(self.g), from_loader)
+        Some(self.variable.place(loaded)?.offset)
     }
 }

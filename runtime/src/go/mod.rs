@@ -31,9 +31,16 @@ struct Go {
 fn switches_in(Executable { elf, go, .. }: &Executable) -> Option<Rc<[Range<u64>]>> {
     let program = go.as_ref()?;
     let (table, is_old) = (GoTable::new(program, elf), program.minor_version? < 21);
-    let is_switch = |name: String| name == "runtime.morestack" || (is_old && name == "runtime.systemstack");
-    let found = table.functions().filter(|it| it.is_assembly && table.name(it).is_some_and(is_switch));
-    Some(found.take(1 + usize::from(is_old)).map(|function| function.addresses).collect())
+    let names = [
+        ("runtime.morestack", true),
+        ("runtime.systemstack", is_old),
+        ("runtime.asmcgocall", elf.is_aarch64()),
+    ];
+    let names: Vec<_> = names.into_iter().filter_map(|(name, is_switch)| is_switch.then_some(name)).collect();
+    let found = table
+        .functions()
+        .filter(|it| it.is_assembly && table.name(it).is_some_and(|name| names.contains(&&*name)));
+    Some(found.take(names.len()).map(|function| function.addresses).collect())
 }
 
 fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtime>> {

@@ -16,6 +16,7 @@ use self::live::Stack;
 use self::types::Types;
 use crate::cache::{CodeCache, Owner};
 use crate::go::WayToGoroutine;
+use crate::machine_code::aarch64::Listing;
 use crate::machine_code::instructions_in;
 use crate::{
     Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Span, Status,
@@ -41,9 +42,14 @@ fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtim
     let (elf, program) = (&executable.elf, executable.go.as_ref().filter(|_| options.reads_sdk_of("go"))?);
     let table = GoTable::new(program, elf);
     let named_in = |function: &GoFunction| {
+        if elf.is_aarch64() {
+            return Listing::read(elf, function.addresses.clone())
+                .map(|it| it.addresses())
+                .unwrap_or_default();
+        }
         let all = instructions_in(elf, function.addresses.clone()).into_iter().flatten();
         let loads = all.filter(|it| it.mnemonic() == Mnemonic::Lea && it.is_ip_rel_memory_operand());
-        loads.map(|load| ElfAddress(load.ip_rel_memory_address()))
+        loads.map(|load| ElfAddress(load.ip_rel_memory_address())).collect()
     };
     let (mut of_spans, mut of_contexts) = (Vec::new(), Vec::new());
     for function in table.functions() {
@@ -54,7 +60,7 @@ fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtim
             }
             _ => continue,
         };
-        found.extend(named_in(&function).take(MAX_NAMED_ADDRESSES - found.len()));
+        found.extend(named_in(&function).into_iter().take(MAX_NAMED_ADDRESSES - found.len()));
     }
     let way = (!of_spans.is_empty()).then(|| WayToGoroutine::of(executable))??;
     Some(Rc::new(Program {

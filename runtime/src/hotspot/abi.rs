@@ -62,7 +62,9 @@ pub struct HotspotOffsets {
     pub call_wrapper_anchor: u16,
     pub thread_anchor: u16,
     pub thread_stack_base: u16,
-    pub unused: [u16; 2],
+    /// On arm64, the one in which the interpreter is given its caller's sp.
+    pub sender_register: u16,
+    pub unused: u16,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

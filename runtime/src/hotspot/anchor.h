@@ -11,7 +11,7 @@ struct hotspot_anchor {
 INLINE void hotspot_note_anchor(struct walk *walk, struct hotspot_anchor *last) {
     if (last->sp && !last->pc)
         read_stack(&last->pc, sizeof(last->pc), last->sp - 8);
-    walk->anchor = (struct anchor){hotspot_heap_of(walk, last->pc) ? last->pc : 0, last->sp, last->bp};
+    walk->anchor = (struct anchor){hotspot_heap_of(walk, last->pc) ? last->pc : 0, last->sp, last->bp, 0};
 }
 
 // A call from the VM into Java moves the thread's anchor into a wrapper on the stack.

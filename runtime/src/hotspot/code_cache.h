@@ -53,13 +53,14 @@ GLOBAL u64 hotspot_read_blob(u32 slot, u64 address) {
 // The interpreter pushes its return addresses itself.
 GLOBAL int hotspot_is_return_address(u32 slot, u64 address) {
     struct walk *walk = walk_of(slot);
+    address = without_signature(address);
     if (!walk || !hotspot_heap_of(walk, address))
         return 0;
     return hotspot_is_interpreter(walk, address) || has_call_before(address);
 }
 
 INLINE bool hotspot_enter(struct walk *walk, u64 pc, u64 sp, u64 bp) {
-    if (!hotspot_heap_of(walk, pc) || sp <= walk->cursor.registers[SP] - 8)
+    if (!hotspot_heap_of(walk, without_signature(pc)) || sp <= walk->cursor.registers[SP] - 8)
         return 0;
     enter_caller_with(walk, pc, sp, bp);
     return 1;
@@ -101,4 +102,23 @@ GLOBAL int hotspot_search_caller(u32 slot, u64 at) {
 INLINE int hotspot_guess_caller(u32 slot, struct walk *walk, u64 at) {
     add_raw_frame_of(walk, GAP_UNSURE, 0, 0, 0);
     return hotspot_search_caller(slot, at);
+}
+
+// A stub that saves every register has a frame of under 4 KiB.
+#define MAX_STUB_FRAME_BYTES (4ULL * CHUNK_BYTES)
+
+// Steps a stub that keeps a frame pointer. Its caller can be native code, as in an upcall.
+INLINE bool hotspot_leave_by_frame_pointer(struct walk *walk, u64 most_bytes) {
+    u64 bp = walk->cursor.registers[FP];
+    u64 caller[2];
+    if (!has_frame_pointer(walk) || bp - walk->cursor.registers[SP] >= most_bytes ||
+        read_stack(caller, sizeof(caller), bp))
+        return 0;
+    // The barrier at a method's entry pushes one word before bp.
+    if (caller[1] == ~0ULL)
+        return hotspot_leave_frame(walk, bp + 16);
+    if (!hotspot_heap_of(walk, without_signature(caller[1])) && !follows_call(caller[1]))
+        return 0;
+    enter_caller_with(walk, caller[1], bp + 16, caller[0]);
+    return 1;
 }

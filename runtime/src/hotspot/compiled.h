@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// The frames of HotSpot's compiled methods, on x86-64.
+// The frames of HotSpot's compiled methods.
 #pragma once
 #include "code_cache.h"
 
@@ -42,10 +42,10 @@ INLINE void hotspot_note_call(struct walk *walk, u64 offset, u64 frame_words, u3
                        mix(0, user_word(walk->cursor.pc - 8)));
 }
 
-// Whether the look ahead has ended with sp at the method's return address.
+// Whether the look ahead has ended where the method has no frame.
 INLINE bool hotspot_has_seen_exit(u32 slot, const struct walk *walk, int verdict, bool has_frame) {
     const struct lookahead *ahead = LOOKAHEAD(walk);
-    if (ahead->pops_bp || !has_frame)
+    if (ahead->pops_fp || !has_frame)
         return verdict > AHEAD_BUILDS_FRAME;
     if (ahead->sp_at_call || walk->cursor.after_call)
         return 0;
@@ -61,19 +61,19 @@ GLOBAL int hotspot_step_unsteady(u32 slot, u64 blob, s64 frame_bytes, int verdic
     const struct hotspot_offsets *offsets = &HOTSPOT(walk)->offsets;
     const struct lookahead *ahead = LOOKAHEAD(walk);
     if (hotspot_has_seen_exit(slot, walk, verdict, frame_bytes > 0) &&
-        hotspot_enter(walk, ahead->top, ahead->registers[R_SP] + 8, ahead->registers[R_BP]))
+        hotspot_enter(walk, ahead->top, ahead->caller_sp, ahead->registers[R_FP]))
         return STEPPED;
-    u64 sp = ahead->pops_bp ? walk->cursor.registers[SP] : ahead->highest_sp;
+    u64 sp = ahead->pops_fp ? walk->cursor.registers[SP] : ahead->highest_sp;
     // The code that calls through a method handle has no frame.
     if (frame_bytes <= 0) {
-        u64 pc = word_ahead(walk, sp);
+        u64 pc = bare_return_address(walk, sp);
         if (!hotspot_is_return_address(slot, pc))
             return hotspot_guess_caller(slot, walk, sp);
-        enter_caller_with(walk, pc, sp + 8, walk->cursor.registers[BP]);
+        enter_caller_with(walk, pc, sp + RETURN_ADDRESS_BYTES, walk->cursor.registers[FP]);
         return STEPPED;
     }
     u64 code = IN_OBJECT(u32, offsets->blob_code) - (offsets->code_is_address ? (u32)blob : 0);
-    if (walk->cursor.pc < blob + (u32)code + IN_OBJECT(s16, offsets->blob_frame_complete) && !ahead->pops_bp)
+    if (walk->cursor.pc < blob + (u32)code + IN_OBJECT(s16, offsets->blob_frame_complete) && !ahead->pops_fp)
         sp = ahead->sp_at_call ? ahead->sp_at_call : ahead->registers[R_SP];
     if (hotspot_leave_frame_ahead(walk, sp + frame_bytes - 8))
         return STEPPED;

@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// The frames of HotSpot on x86-64. Compiled code uses bp as any other register, so sizes come from the blobs.
+// The frames of HotSpot. Compiled code uses the frame pointer as any other register, so sizes come from the
+// blobs.
 #pragma once
 #include "anchor.h"
 #include "compiled.h"
-#include "interpreter.h"
-#include "stub.h"
-
-// How far below the call stub's bp.
-#define CALL_WRAPPER_SLOT 48
-// The call stub is shorter than this on either side of its call.
-#define CALL_STUB_BYTES 160ULL
+#ifdef ARCH_x86_64
+#include "x86_64/interpreter.h"
+#include "x86_64/stub.h"
+#else
+#include "aarch64/interpreter.h"
+#include "aarch64/stub.h"
+#endif
 
 GLOBAL int hotspot_step(u32 slot) {
     struct walk *walk = walk_of(slot);
@@ -31,6 +32,8 @@ GLOBAL int hotspot_step(u32 slot) {
     if (!blob)
         return END_NO_RULE;
     s64 frame_bytes = 8LL * IN_OBJECT(s32, offsets->blob_frame_size);
+    if (frame_bytes > 0 && !(walk->cursor.known >> SP & 1))
+        return END_REGISTER_UNKNOWN;
     if (IN_OBJECT(u16, offsets->blob_header_size) == offsets->nmethod_bytes)
         return hotspot_step_compiled(slot, walk, blob, frame_bytes, is_steady);
 
@@ -47,7 +50,7 @@ GLOBAL int hotspot_step(u32 slot) {
         return hotspot_step_stub(slot, blob, frame_bytes);
     u64 wrapper;
     if (pc == HOTSPOT(walk)->call_stub_return &&
-        !read_stack(&wrapper, sizeof(wrapper), walk->cursor.registers[BP] - CALL_WRAPPER_SLOT))
+        !read_stack(&wrapper, sizeof(wrapper), walk->cursor.registers[FP] - CALL_WRAPPER_SLOT))
         hotspot_note_wrapper(slot, wrapper);
     walk->found = (struct rule){.kind = RULE_KIND_FRAME_POINTER};
     return GO_ON;

@@ -4,8 +4,6 @@
 #include <layouts.h>
 #include <thread_keys.h>
 
-// The first block of a thread's pthread keys: in glibc's control block, or behind a pointer in musl's.
-#define GLIBC_FIRST_KEYS 0x310
 #define FIRST_KEYS 32
 
 GLOBAL u64 hotspot_thread_under(u32 slot, u64 key_at, u64 stack_base) {
@@ -22,11 +20,10 @@ GLOBAL u64 hotspot_thread_under(u32 slot, u64 key_at, u64 stack_base) {
 
 // It is under one of the first keys. The bounds of the stack, which it holds, tell which.
 INLINE u64 hotspot_thread(u32 slot, const struct walk *walk, u64 stack_base) {
-    u64 of_musl = user_word(walk->thread_pointer + MUSL_KEYS), thread = 0;
+    u64 of_musl = user_word(MUSL_THREAD(walk) + MUSL_KEYS), thread = 0;
 #pragma nounroll
     for (u64 key = 0; key < FIRST_KEYS && !thread; key++) {
-        thread =
-            hotspot_thread_under(slot, walk->thread_pointer + GLIBC_FIRST_KEYS + 16 * key + 8, stack_base);
+        thread = hotspot_thread_under(slot, GLIBC_THREAD(walk) + GLIBC_FIRST_KEYS + 16 * key + 8, stack_base);
         if (!thread && of_musl)
             thread = hotspot_thread_under(slot, of_musl + 8 * key, stack_base);
     }

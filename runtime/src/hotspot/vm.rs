@@ -103,11 +103,16 @@ impl Tables {
                 Some(hash) => hash,
                 None => self.get("Symbol::_hash_and_refcount")?.saturating_add(2),
             },
-            bytecode_pointer: if version <= 8 { 56 } else { 64 },
+            bytecode_pointer: match version {
+                ..=8 => 56,
+                _ if cfg!(target_arch = "aarch64") => 72,
+                _ => 64,
+            },
             call_wrapper_anchor: self.get("JavaCallWrapper::_anchor")?,
             thread_anchor: self.get("JavaThread::_anchor")?,
             thread_stack_base: self.any(&["JavaThread::_stack_base", "Thread::_stack_base"])?,
-            unused: [0; 2],
+            sender_register: if version < 20 { 13 } else { 19 },
+            unused: 0,
         })
     }
 

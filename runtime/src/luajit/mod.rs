@@ -7,12 +7,14 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
+use profcol_executable::aarch64::{self, FP, SP};
 use profcol_executable::{Elf, ElfAddress, Executable};
 use profcol_sys::ProcessAddress;
 
 use self::abi::LuajitLayout;
 use self::names::Lua;
 use crate::interpreted::{Language, Namer, Unknown};
+use crate::machine_code::aarch64::Listing;
 use crate::machine_code::{function_at, instructions, instructions_in, tail_call, text_of};
 use crate::{
     Caches, Definition, Findings, Frame, Function, Instance, Loaded, NotReady, Options, Resolved, Runtime,
@@ -54,9 +56,27 @@ fn layout_of(elf: &Elf) -> Option<LuajitLayout> {
     })
 }
 
+/// There x22 has the global state. To enter a trace, the interpreter stores the base from x19 in it.
+fn layout_on_aarch64(elf: &Elf) -> Option<LuajitLayout> {
+    let (interpreter, text) =
+        (function_at(elf, Listing::of_exported(elf, "lua_resume")?.tail_call()?)?, text_of(elf)?);
+    let code = Listing::read(elf, interpreter.clone())?;
+    // Older builds have another C frame, with its record at the lower end.
+    code.instructions().find(|it| *it == aarch64::Instruction::Add { to: FP, from: SP, amount: 192 })?;
+    let store = code.transfers().find(|it| !it.is_load && it.base == 22 && it.registers[0] == 19)?;
+    Some(LuajitLayout {
+        text_start: text.start,
+        text_end: text.end,
+        interpreter_start: interpreter.start,
+        interpreter_end: interpreter.end,
+        trace_base: store.offset.try_into().ok()?,
+        ..LuajitLayout::default()
+    })
+}
+
 fn recognize(Executable { elf, .. }: &Executable, _: &Options) -> Option<Rc<dyn Runtime>> {
     elf.exported("luaJIT_setmode")?;
-    Some(match layout_of(elf) {
+    Some(match if elf.is_aarch64() { layout_on_aarch64(elf) } else { layout_of(elf) } {
         Some(layout) => Rc::new(Library(layout)),
         None => {
             Unknown::because("LuaJIT", "profcol reads 2.1 with 64-bit references, and this is another build")

@@ -6,10 +6,12 @@ use std::rc::Rc;
 
 use iced_x86::{Mnemonic, OpKind, Register};
 use object::elf::STT_TLS;
+use profcol_executable::aarch64::SP;
 use profcol_executable::{Elf, ElfAddress, Executable, Symbol};
 use profcol_process::Memory;
 
 use self::abi::NodeSpansLayout;
+use crate::machine_code::aarch64::Listing;
 use crate::machine_code::{instructions, variable_of};
 use crate::tls::Variable;
 use crate::v8::{exported_number, known_version};
@@ -37,20 +39,40 @@ fn isolate_variable(elf: &Elf, getter: Symbol) -> Option<Variable> {
     {
         return Variable::of(&symbol, elf);
     }
-    let first = *instructions(elf, &getter)?.first()?;
-    let inner = Symbol { value: first.near_branch_target(), size: GETTER_BYTES, ..getter };
-    variable_of(elf, if first.mnemonic() == Mnemonic::Jmp { &inner } else { &getter })
+    let jump = match elf.is_aarch64() {
+        true => Listing::read(elf, getter.value..getter.value.checked_add(8)?)?.tail_call(),
+        false => instructions(elf, &getter)?
+            .first()
+            .filter(|it| it.mnemonic() == Mnemonic::Jmp)
+            .map(|it| it.near_branch_target()),
+    };
+    variable_of(elf, &jump.map_or(getter, |value| Symbol { value, size: GETTER_BYTES, ..getter }))
+}
+
+fn frame_in_isolate(elf: &Elf) -> Option<u32> {
+    if elf.is_aarch64() {
+        // The getter stores it in a new handle.
+        let getter = Listing::of_exported(elf, GET_FRAME)?;
+        let store = getter.transfers().find(|it| !it.is_load && it.offset == 0 && it.base != SP)?;
+        return getter
+            .fields_of_argument()
+            .find(|(load, _)| load.registers[0] == store.registers[0])?
+            .1
+            .try_into()
+            .ok();
+    }
+    // It is the getter's first load from the isolate.
+    let load = instructions(elf, &elf.exported(GET_FRAME)?)?.into_iter().find(|it| {
+        it.mnemonic() == Mnemonic::Mov && it.op1_kind() == OpKind::Memory && it.memory_base() == Register::RDI
+    })?;
+    Some(load.memory_displacement32())
 }
 
 fn way_in(elf: &Elf, get_isolate: Symbol) -> Option<(Variable, NodeSpansLayout)> {
     (exported_number(elf, "v8dbg_TaggedSize")? == 8 && exported_number(elf, "v8dbg_prop_index_shift")? == 19)
         .then_some(())?;
-    // The getter's first load from the isolate is that of the frame.
-    let load = instructions(elf, &elf.exported(GET_FRAME)?)?.into_iter().find(|it| {
-        it.mnemonic() == Mnemonic::Mov && it.op1_kind() == OpKind::Memory && it.memory_base() == Register::RDI
-    })?;
     let layout = NodeSpansLayout {
-        frame_in_isolate: load.memory_displacement32(),
+        frame_in_isolate: frame_in_isolate(elf)?,
         map_type: exported_number(elf, "v8dbg_type_JSMap__JS_MAP_TYPE")? as u16,
         first_descriptor: exported_number(elf, "v8dbg_class_DescriptorArray__header_size__uintptr_t")? as u16,
         ..NodeSpansLayout::default()

@@ -142,8 +142,7 @@ GLOBAL int perl_chain(u32 slot) {
     if (!walk)
         return CHAIN_END_NO_THREAD;
     const struct perl_layout *perl = LAYOUT(walk, perl_layout);
-    u64 interpreter =
-        perl->has_threads ? thread_specific(walk->thread_pointer, perl->key, perl->uses_musl) : 0;
+    u64 interpreter = perl->has_threads ? thread_specific(walk, perl->key, perl->uses_musl) : 0;
     if (perl->has_threads ? !interpreter : walk->sample.tid != walk->sample.pid)
         return CHAIN_END_NO_THREAD;
     struct perl_walk *state = (void *)walk->scratch;

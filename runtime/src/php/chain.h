@@ -10,7 +10,11 @@
 #define PHP_FUNCTION_BYTES 184
 
 // The interpreter keeps the innermost frame and its instruction in these.
+#ifdef ARCH_x86_64
 enum { PHP_FRAME_REGISTER = 14, PHP_OP_REGISTER = 15 };
+#else
+enum { PHP_FRAME_REGISTER = 27, PHP_OP_REGISTER = 28 };
+#endif
 
 struct php_frame {
     u64 op, call, result, function, self;

@@ -7,12 +7,13 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use iced_x86::{FlowControl, Instruction, Register};
-use profcol_executable::{Elf, ElfAddress, Executable};
+use profcol_executable::{Elf, ElfAddress, Executable, Symbol, aarch64};
 use profcol_sys::LoadBias;
 
 use self::abi::{PhpLayout, PhpOffsets};
 use self::names::Php;
 use crate::interpreted::{Language, Namer, Unknown, frames_in, replace_generated};
+use crate::machine_code::aarch64::Listing;
 use crate::machine_code::{extent_of, instructions, text_after, whole_function};
 use crate::{
     Caches, Definition, Findings, Function, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status,
@@ -56,6 +57,24 @@ fn version_of(elf: &Elf) -> Option<String> {
     Some(text.split('.').take(2).collect::<Vec<_>>().join("."))
 }
 
+/// A handler jumps to the next through the register that has the instruction.
+fn after_dispatch(elf: &Elf, evaluator: &Symbol) -> Option<ElfAddress> {
+    if elf.is_aarch64() {
+        use aarch64::Instruction::{IndirectJump, Transfer};
+        let code: Vec<_> = Listing::read(elf, extent_of(evaluator))?.instructions().collect();
+        let position = code
+            .windows(2)
+            .position(|pair| matches!(pair, [Transfer(load), IndirectJump(_)] if load.base == 28))?;
+        return Some(ElfAddress(evaluator.value.wrapping_add(4 * (position as u64 + 2))));
+    }
+    let code = instructions(elf, evaluator)?;
+    let dispatches = |pair: &&[Instruction]| {
+        pair[1].flow_control() == FlowControl::IndirectBranch
+            && pair.iter().any(|it| it.memory_base() == Register::R15)
+    };
+    code.windows(2).find(dispatches).map(|pair| ElfAddress(pair[1].next_ip()))
+}
+
 fn recognize(Executable { elf, .. }: &Executable, _: &Options) -> Option<Rc<dyn Runtime>> {
     let (evaluator, version) = (elf.exported("execute_ex")?, version_of(elf).unwrap_or("another".to_owned()));
     let Some(offsets) = offsets_of(&version) else {
@@ -64,17 +83,12 @@ fn recognize(Executable { elf, .. }: &Executable, _: &Options) -> Option<Rc<dyn 
     let Some(globals) = elf.exported("executor_globals") else {
         return Some(Unknown::because("PHP", "this is a thread-safe build"));
     };
-    let code = instructions(elf, &evaluator).unwrap_or_default();
-    let dispatches = |pair: &&[Instruction]| {
-        pair[1].flow_control() == FlowControl::IndirectBranch
-            && pair.iter().any(|it| it.memory_base() == Register::R15)
-    };
     Some(Rc::new(Program {
         version,
         offsets,
         globals: ElfAddress(globals.value),
         fiber_switch: elf.exported("zend_fiber_switch_context").as_ref().map(extent_of),
-        in_evaluator: code.windows(2).find(dispatches).map(|pair| ElfAddress(pair[1].next_ip())),
+        in_evaluator: after_dispatch(elf, &evaluator),
         evaluator: whole_function(elf, extent_of(&evaluator)),
     }))
 }

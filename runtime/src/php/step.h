@@ -13,5 +13,9 @@ GLOBAL int php_step(u32 slot) {
     if (cursor->pc - php->compiled_start >= php->compiled_end - php->compiled_start)
         return END_NO_RULE;
     int end = enter_caller(walk, php->in_evaluator, cursor->registers[SP], 1);
+#ifdef ARCH_aarch64
+    // There it moves sp, and leaves the frame pointer alone.
+    doubt_sp(walk);
+#endif
     return end ? end : STEPPED;
 }

@@ -60,6 +60,10 @@ pub(crate) fn examine(executable: &Executable) -> Option<Result<Interpreter, Str
         ));
     };
     let variable = || machine_code::variable_of(elf, &symbol("PyGILState_GetThisThreadState")?);
+    // Up to 3.11 the two mutexes of the GIL come before the key, and glibc's are larger on arm64.
+    let has_large_mutexes = elf.is_aarch64() && minor <= 11 && machine_code::needs_glibc(elf);
+    let layout =
+        Layout { key: layout.key.map(|key| if has_large_mutexes { key + 16 } else { key }), ..layout };
     let key = layout.key.map(|key| ThreadState::Key(ElfAddress(runtime.0.wrapping_add(key))));
     let Some(thread_state) = key.or_else(|| variable().map(ThreadState::Variable)) else {
         return unknown("its thread state is not found without the symbol PyGILState_GetThisThreadState");

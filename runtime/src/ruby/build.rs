@@ -61,10 +61,20 @@ fn collector(elf: &Elf) -> Option<CollectorFlag> {
     Some(CollectorFlag { vm_variable, space_in_vm, flags_in_space, mask: 1u16.checked_shl(bit.into())? })
 }
 
+/// From the variables that the lookup of a name uses.
+pub(super) fn name_lists(variables: impl IntoIterator<Item = ElfAddress>) -> Vec<ElfAddress> {
+    const LIST_IN_SYMBOLS: u64 = 16;
+    const MAX_CANDIDATES: usize = 64;
+    let with_lists =
+        variables.into_iter().flat_map(|it| [it, ElfAddress(it.0.wrapping_add(LIST_IN_SYMBOLS))]);
+    with_lists.take(MAX_CANDIDATES).collect()
+}
+
 impl Build {
     pub fn of(elf: &Elf) -> Option<Self> {
-        const LIST_IN_SYMBOLS: u64 = 16;
-        const MAX_CANDIDATES: usize = 64;
+        if elf.is_aarch64() {
+            return super::aarch64::build_of(elf);
+        }
         let mut code = code_of(elf, "rb_id2str")?;
         let last_operator = code.iter().find(|it| it.mnemonic() == Mnemonic::Cmp)?.try_immediate(1).ok()?;
         code.extend(
@@ -75,15 +85,10 @@ impl Build {
         );
         let named =
             code.iter().filter(|it| it.is_ip_rel_memory_operand()).map(Instruction::ip_rel_memory_address);
-        let name_lists = named
-            .flat_map(|it| [it, it.wrapping_add(LIST_IN_SYMBOLS)])
-            .map(ElfAddress)
-            .take(MAX_CANDIDATES)
-            .collect();
         Some(Self {
             context: context(elf)?,
             evaluator: evaluator(elf)?,
-            name_lists,
+            name_lists: name_lists(named.map(ElfAddress)),
             last_operator,
             collector: collector(elf),
         })

@@ -1,5 +1,6 @@
 //! Ruby, whose control frames BPF follows after the native walk.
 
+mod aarch64;
 mod abi;
 mod build;
 mod names;

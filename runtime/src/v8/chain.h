@@ -26,7 +26,7 @@ GLOBAL int v8_chain(u32 slot) {
     struct walk *walk = walk_of(slot);
     if (!walk || walk->sample.end != END_NOT_LOADED)
         return 0;
-    u64 bp = walk->cursor.registers[BP];
+    u64 bp = walk->cursor.registers[FP];
 #pragma nounroll
     for (int frame = 0; frame < MAX_FRAMES && bp; frame++)
         bp = v8_note_frame(slot, bp);

@@ -70,7 +70,7 @@ fn find(heap: Heap<'_>, pc: u64) -> Option<(Object, Range<u64>)> {
         let words = read_array::<u64>(heap.memory, ProcessAddress(start), (end - start) / 8, SEARCH_STEP)?;
         let is_map = |word: u64| {
             word % 8 == 1
-                && (1 << 16..1 << 47).contains(&word)
+                && (1 << 16..1 << 48).contains(&word)
                 && heap.type_in_map(Tagged(word)) == Some(types.instructions.unwrap_or(types.code))
         };
         let maps = words.iter().enumerate().rev().filter(|(_, word)| is_map(**word));

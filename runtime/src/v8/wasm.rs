@@ -41,7 +41,7 @@ pub(super) struct WasmCode {
 }
 
 fn words<const N: usize>(heap: Heap<'_>, address: u64) -> Option<[u64; N]> {
-    let is_pointer = address.is_multiple_of(8) && (1 << 16..1 << 47).contains(&address);
+    let is_pointer = address.is_multiple_of(8) && (1 << 16..1 << 48).contains(&address);
     is_pointer
         .then(|| read_array(heap.memory, ProcessAddress(address), N as u64, u64::MAX)?.try_into().ok())?
 }

@@ -7,11 +7,11 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
-//! It works on Linux on x86-64, and does nothing elsewhere.
+//! It works on Linux on x86-64 and arm64, and does nothing elsewhere.
 
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod process_context;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod thread_context;
 
 /// Call it before the first span, with the tracer provider's resource. Call it again to replace the
@@ -19,12 +19,12 @@ mod thread_context;
 ///
 /// It takes `opentelemetry`'s one global context observer. An error means that the resource could not be published.
 pub fn install(resource: &opentelemetry_sdk::Resource) -> std::io::Result<()> {
-    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
     {
         thread_context::observe();
         process_context::publish(resource)
     }
-    #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+    #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
     {
         let _ = resource;
         Ok(())

@@ -19,7 +19,6 @@ global_asm!(
     ".balign 8",
     "otel_thread_ctx_v1: .zero 8",
     ".popsection",
-    options(att_syntax)
 );
 
 #[repr(C)]
@@ -41,6 +40,19 @@ fn pointer_variable() -> *mut *mut Record {
     let address;
     // SAFETY: this is the TLS descriptor sequence, in the exact form that linkers rewrite.
     unsafe {
+        #[cfg(target_arch = "aarch64")]
+        asm!(
+            "adrp x0, :tlsdesc:otel_thread_ctx_v1",
+            "ldr x1, [x0, :tlsdesc_lo12:otel_thread_ctx_v1]",
+            "add x0, x0, :tlsdesc_lo12:otel_thread_ctx_v1",
+            ".tlsdesccall otel_thread_ctx_v1",
+            "blr x1",
+            "mrs x1, tpidr_el0",
+            "add x0, x0, x1",
+            out("x0") address,
+            clobber_abi("C")
+        );
+        #[cfg(target_arch = "x86_64")]
         asm!(
             "leaq otel_thread_ctx_v1@tlsdesc(%rip), %rax",
             "call *otel_thread_ctx_v1@tlscall(%rax)",

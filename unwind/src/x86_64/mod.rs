@@ -64,14 +64,14 @@ impl Architecture for X86_64 {
         Some(rule.into())
     }
 
-    fn describe_go(&self, table: &GoTable<'_>, position: usize) -> Option<Described> {
+    fn describe_go(&self, table: &GoTable<'_>, _: &Elf, position: usize) -> Option<Described> {
         let (function, mut rows) = (table.function(position as u64)?, Vec::new());
         go::go_rows(&function, table, &mut rows);
         rows.extend(go::go_row_before_trampoline(&function, position as u64 + 1, table));
         Some(packed(function.addresses, rows))
     }
 
-    fn describe_stubs(&self, section: &str, addresses: Range<u64>) -> Option<Described> {
+    fn describe_stubs(&self, _: &Elf, section: &str, addresses: Range<u64>) -> Option<Described> {
         analysis::plt_rows(section, &addresses).map(|rows| packed(addresses, rows))
     }
 

@@ -7,6 +7,9 @@
 #define MAX_INSTRUCTION_BYTES 16
 #define MAX_PREFIXES 8
 
+#define REGISTERS_AHEAD 16
+
+enum { R_AX, R_CX, R_DX, R_BX, R_SP, R_BP, R_FP = R_BP, R_SI, R_DI, R_13 = 13, NO_REGISTER = 16 };
 enum { REX_B = 1, REX_R = 4, REX_W = 8 };
 
 struct instruction {

@@ -1,65 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// Tells how much of its frame a function has, where no table does, from what its next instructions will do.
-//
-// It follows the path on which no conditional branch is taken, and tracks only moves between registers and
-// the stack. A function that is about to push bp has no frame yet. One that reaches its return shows exactly
-// where its caller is.
+// The look ahead on x86-64. A function that is about to push bp has no frame yet.
 #pragma once
 #include "instruction.h"
 #include "step.h"
+// It builds on the others.
+#include "../../ahead.h"
 
-#define INSTRUCTIONS_AHEAD 48
-// Enough for a compiler's prologue and epilogue.
-#define FEW_INSTRUCTIONS_AHEAD 14
 #define TRAMPOLINE_INSTRUCTIONS 2
-// To finish an epilogue that has begun.
-#define SPARE_INSTRUCTIONS 16
-#define STORED_WORDS 16
-
-enum { R_AX, R_CX, R_DX, R_BX, R_SP, R_BP, R_SI, R_DI, R_13 = 13, NO_REGISTER = 16 };
-
-// Why the look has ended.
-enum ahead {
-    AHEAD_UNKNOWN = 1,
-    AHEAD_CALLS,
-    // These three leave sp at the return address.
-    AHEAD_BUILDS_FRAME,
-    AHEAD_RETURNS,
-    AHEAD_JUMPS_OUT,
-    AHEAD_JUMPS_INDIRECTLY,
-};
-
-struct lookahead {
-    u64 pc;
-    // Direct jumps are followed within these bounds.
-    u64 start;
-    u64 end;
-    // By their numbers in the encoding. One whose value is not known is 0.
-    u64 registers[16];
-    // The words that will be stored on the stack, by the low bits of their addresses.
-    struct {
-        u64 address, word;
-    } stored[STORED_WORDS];
-    // sp at the first call that was passed, or 0.
-    u64 sp_at_call;
-    u64 highest_sp;
-    u64 last_sp;
-    // The value that sp was loaded with from another register than bp, or 0.
-    u64 loaded_sp;
-    // The word at sp when the look has ended.
-    u64 top;
-    u64 code_start;
-    struct instruction instruction;
-    s16 instructions_left;
-    u8 passes_calls;
-    u8 rex;
-    u8 pops_bp;
-    u8 uses_bp;
-    u8 code[CODE_BYTES_AHEAD + 4];
-};
-_Static_assert(sizeof(struct lookahead) <= sizeof(((struct walk *)0)->lookahead), "room for the state");
-
-#define LOOKAHEAD(walk) ((struct lookahead *)(walk)->lookahead)
 
 // Gives the offset of the operands in `code`, or 0. The decoding is split so that the verifier does not
 // multiply the paths of its parts.
@@ -78,7 +25,8 @@ GLOBAL int fetch_opcode(u32 slot) {
         }
     }
     ahead->instruction = (struct instruction){};
-    return (int)decode_opcode(&ahead->instruction, ahead->code, ahead->pc - ahead->code_start, &ahead->rex);
+    return (int)decode_opcode(&ahead->instruction, ahead->code, ahead->pc - ahead->code_start,
+                              &ahead->prefixes);
 }
 
 GLOBAL int fetch_operands(u32 slot, u32 offset) {
@@ -86,33 +34,9 @@ GLOBAL int fetch_operands(u32 slot, u32 offset) {
     if (!walk || !offset)
         return AHEAD_UNKNOWN;
     struct lookahead *ahead = LOOKAHEAD(walk);
-    u64 end = decode_operands(&ahead->instruction, ahead->code, offset, ahead->rex);
+    u64 end = decode_operands(&ahead->instruction, ahead->code, offset, ahead->prefixes);
     ahead->pc = ahead->code_start + end;
     return end && end <= CODE_BYTES_AHEAD ? GO_ON : AHEAD_UNKNOWN;
-}
-
-INLINE u64 word_ahead(struct walk *walk, u64 address) {
-    const struct lookahead *ahead = LOOKAHEAD(walk);
-    u64 word = 0;
-    u64 index = address / 8;
-    OPAQUE(index);
-    if (ahead->stored[index % STORED_WORDS].address == address)
-        return ahead->stored[index % STORED_WORDS].word;
-    read_stack(&word, sizeof(word), address);
-    return word;
-}
-
-INLINE u64 *register_ahead(struct lookahead *ahead, u64 number) {
-    OPAQUE(number);
-    return &ahead->registers[number % 16];
-}
-
-INLINE int store_ahead(struct lookahead *ahead, u64 address, u64 word) {
-    u64 index = address / 8;
-    OPAQUE(index);
-    ahead->stored[index % STORED_WORDS].address = address;
-    ahead->stored[index % STORED_WORDS].word = word;
-    return GO_ON;
 }
 
 INLINE int push_ahead(struct lookahead *ahead, u64 word) {
@@ -137,7 +61,7 @@ INLINE int pop_ahead(struct walk *walk, u8 number) {
     struct lookahead *ahead = LOOKAHEAD(walk);
     u64 word = word_ahead(walk, ahead->registers[R_SP]);
     ahead->registers[R_SP] += 8;
-    ahead->pops_bp |= number == R_BP;
+    ahead->pops_fp |= number == R_BP;
     return write_ahead(ahead, number, word);
 }
 
@@ -230,26 +154,6 @@ GLOBAL int follow_instruction(u32 slot) {
     }
 }
 
-// Says whether the look goes on. In the loop itself, Linux 6.12's verifier would follow each count of its
-// own.
-GLOBAL int judge_progress(u32 slot, int verdict) {
-    struct walk *walk = walk_of(slot);
-    if (!walk)
-        return AHEAD_UNKNOWN;
-    struct lookahead *ahead = LOOKAHEAD(walk);
-    u64 sp = ahead->registers[R_SP];
-    bool is_rising = sp > ahead->last_sp;
-    ahead->last_sp = sp;
-    if (sp > ahead->highest_sp)
-        ahead->highest_sp = sp;
-    if (verdict == AHEAD_CALLS && ahead->passes_calls) {
-        ahead->sp_at_call = ahead->sp_at_call ? ahead->sp_at_call : sp;
-        verdict = GO_ON;
-    }
-    return verdict || --ahead->instructions_left >= 0 || is_rising || ahead->pops_bp ? verdict
-                                                                                     : AHEAD_UNKNOWN;
-}
-
 // Looks ahead of the cursor, and gives an `enum ahead`. It needs the cursor's bp to have been fetched.
 // A call that it passes may never return, and then it goes on in unrelated code of the same function.
 GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions, int passes_calls) {
@@ -261,14 +165,7 @@ GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions, int passes
 #pragma unroll
     for (u32 number = 0; number < 16; number++)
         ahead->registers[number] = by_dwarf_number[number < 8 ? 0x54673120 >> 4 * number & 7 : number];
-    ahead->pc = walk->cursor.pc, ahead->start = start, ahead->end = end;
-    ahead->highest_sp = ahead->last_sp = by_dwarf_number[SP];
-    ahead->instructions_left = instructions, ahead->passes_calls = passes_calls;
-    ahead->sp_at_call = ahead->loaded_sp = ahead->code_start = 0;
-    ahead->pops_bp = ahead->uses_bp = 0;
-#pragma unroll
-    for (u32 index = 0; index < STORED_WORDS; index++)
-        ahead->stored[index].address = 0;
+    begin_look(walk, start, end, instructions, passes_calls);
     int verdict = GO_ON;
 #pragma nounroll
     for (int count = 0; count < INSTRUCTIONS_AHEAD + SPARE_INSTRUCTIONS && !verdict; count++) {
@@ -277,6 +174,7 @@ GLOBAL int look_ahead(u32 slot, u64 start, u64 end, int instructions, int passes
             verdict = judge_progress(slot, follow_instruction(slot));
     }
     ahead->top = word_ahead(walk, ahead->registers[R_SP]);
+    ahead->caller_sp = ahead->registers[R_SP] + 8;
     return verdict ? verdict : AHEAD_UNKNOWN;
 }
 
@@ -302,7 +200,13 @@ GLOBAL int follows_call(u64 address) {
     return has_call_before(address);
 }
 
-enum frame_state { FRAME_BUILT, FRAME_LEFT, FRAME_UNSURE };
+// Of a function that has no frame, and whose stack ends at `sp`.
+INLINE u64 bare_return_address(struct walk *walk, u64 sp) {
+    return word_ahead(walk, sp);
+}
+
+// Compilers have always described their epilogues here.
+#define leaves_by_epilogue(slot, walk, rule) 0
 
 // For code that has no rule but its frame pointer. Without a frame of its own, it is stepped
 // here.
@@ -313,10 +217,10 @@ INLINE enum frame_state leave_if_frameless(u32 slot, struct walk *walk) {
     // Of the code that makes calls, only a trampoline is likely to have no frame pointer.
     if ((has_called || ahead->sp_at_call) && verdict != AHEAD_RETURNS)
         return FRAME_BUILT;
-    if (ahead->pops_bp || ahead->top >> USER_ADDRESS_BITS || !follows_call(ahead->top))
+    if (ahead->pops_fp || ahead->top >> USER_ADDRESS_BITS || !follows_call(ahead->top))
         return FRAME_BUILT;
     if (verdict != AHEAD_BUILDS_FRAME && verdict != AHEAD_RETURNS)
         return FRAME_UNSURE;
-    enter_caller_with(walk, ahead->top, ahead->registers[R_SP] + 8, walk->cursor.registers[BP]);
+    enter_caller_with(walk, ahead->top, ahead->caller_sp, walk->cursor.registers[BP]);
     return FRAME_LEFT;
 }

@@ -9,7 +9,9 @@
 // A leaf function may keep saved registers this far below sp.
 #define RED_ZONE 128
 #define MAX_JUMPS 4
-#define THREAD_POINTER thread.fsbase
+// From the thread pointer to the pointer to the thread's vector of modules.
+#define GLIBC_VECTOR 8
+#define MUSL_VECTOR 8
 
 enum { NEAR_JUMP = 0xe9, SHORT_JUMP = 0xeb };
 
@@ -79,21 +81,7 @@ GLOBAL u32 next_instruction(u64 address) {
     return code;
 }
 
-// Gives 0 if this thread has no such variable yet.
-INLINE u64 tls_address(const struct tls_place *place, u64 thread_pointer) {
-    if (place->kind == TLS_KIND_STATIC)
-        return thread_pointer + place->offset;
-    u64 vector = user_word(thread_pointer + 8);
-    // Before glibc's vector stands its length, and its first entry is its generation. musl's is its length.
-    u64 head[3];
-    u64 entry = vector + 8ULL * place->module;
-    if (place->kind == TLS_KIND_GLIBC_VECTOR) {
-        if (read_user(head, sizeof(head), vector - 16) || head[2] < place->generation)
-            return 0;
-        entry += 8ULL * place->module;
-    } else {
-        head[0] = user_word(vector);
-    }
-    u64 block = place->module <= head[0] ? user_word(entry) : 0;
-    return block && block != ~0ULL ? block + place->offset : 0;
+INLINE void find_thread(struct walk *walk) {
+    walk->thread_pointer =
+        HAS_TYPED_TASK ? current_typed_task()->thread.fsbase : PROBE(current_task(), thread.fsbase);
 }

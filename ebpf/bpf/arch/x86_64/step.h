@@ -3,14 +3,19 @@
 #pragma once
 #include "memory.h"
 
-enum { AX = 0, BX = 3, BP = 6, SP = 7 };
+enum { AX = 0, BX = 3, BP = 6, FP = BP, SP = 7 };
 // Offsets in the `ucontext` that the kernel pushes for a signal handler.
 enum { SIGNAL_BP = 120, SIGNAL_BX = 128, SIGNAL_SP = 160, SIGNAL_IP = 168 };
 #define USER_ADDRESS_BITS 56
+#define RETURN_ADDRESS_BYTES 8
 #define CALLEE_SAVED (1 << BX | 1 << BP)
 // A rule needs one of these at a call only in assembly, whose helpers leave it alone.
 #define SCRATCH 0x0f37
 #define ORDINARY_SAVES (X86_SAVED_AT_CFA | X86_SAVED_LOST << 2)
+
+INLINE u64 without_signature(u64 address) {
+    return address;
+}
 
 INLINE void fetch_saved(struct walk *walk, u32 number, u64 *saved_at) {
     if (*saved_at && read_stack(&walk->cursor.registers[number], 8, *saved_at))
@@ -76,6 +81,10 @@ INLINE void enter_caller_with(struct walk *walk, u64 pc, u64 sp, u64 bp) {
     cursor->pc = pc, cursor->registers[SP] = sp, cursor->registers[BP] = bp;
     cursor->known = 1 << SP | 1 << BP;
     cursor->after_call = 1;
+}
+
+INLINE void enter_anchor(struct walk *walk) {
+    enter_caller_with(walk, walk->anchor.pc, walk->anchor.sp, walk->anchor.frame_pointer);
 }
 
 // Whether bp, which has been fetched, can point to a frame.
@@ -181,7 +190,8 @@ GLOBAL int apply_rule(u32 slot) {
 }
 
 // Nearly every frame is a fixed distance from sp, with bp and bx pushed or left alone.
-INLINE bool is_common(const struct rule *opaque) {
+INLINE bool is_common(const struct walk *walk, const struct rule *opaque) {
+    (void)walk;
     const struct x86_rule *rule = (void *)opaque;
     return rule->kind == X86_KIND_OFFSET && rule->registers == SP && !rule->return_in_register &&
            !(rule->saved & (X86_SAVED_AT_BP | X86_SAVED_AT_BP << 2)) && rule->cfa_offset;

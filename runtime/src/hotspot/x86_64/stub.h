@@ -1,26 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The frames of the code that HotSpot generates for itself, on x86-64.
 #pragma once
-#include "code_cache.h"
+#include "../code_cache.h"
 
-// A stub that saves every register has a frame of under 4 KiB.
-#define MAX_STUB_FRAME_BYTES (4ULL * CHUNK_BYTES)
-
-// Steps a stub that keeps a frame pointer. Its caller can be native code, as in an upcall.
-INLINE bool hotspot_leave_by_frame_pointer(struct walk *walk, u64 most_bytes) {
-    u64 bp = walk->cursor.registers[BP];
-    u64 caller[2];
-    if (!has_frame_pointer(walk) || bp - walk->cursor.registers[SP] >= most_bytes ||
-        read_stack(caller, sizeof(caller), bp))
-        return 0;
-    // The barrier at a method's entry pushes one word before bp.
-    if (caller[1] == ~0ULL)
-        return hotspot_leave_frame(walk, bp + 16);
-    if (!hotspot_heap_of(walk, caller[1]) && !follows_call(caller[1]))
-        return 0;
-    enter_caller_with(walk, caller[1], bp + 16, caller[0]);
-    return 1;
-}
+// How far below the call stub's bp.
+#define CALL_WRAPPER_SLOT 48
+// The call stub is shorter than this on either side of its call.
+#define CALL_STUB_BYTES 160ULL
 
 // For a stub that will jump on through a register.
 INLINE bool hotspot_follow_jump(u32 slot, struct walk *walk, bool has_size) {
@@ -48,7 +34,7 @@ INLINE bool hotspot_step_interrupted_stub(u32 slot, struct walk *walk, u64 blob,
     if (verdict == AHEAD_JUMPS_INDIRECTLY)
         return hotspot_follow_jump(slot, walk, frame_bytes > 0);
     // At its call, a stub's frame has its size.
-    if (verdict == AHEAD_CALLS && frame_bytes > 0 && !ahead->pops_bp)
+    if (verdict == AHEAD_CALLS && frame_bytes > 0 && !ahead->pops_fp)
         return hotspot_leave_frame_ahead(walk, ahead->registers[R_SP] + frame_bytes - 8);
     // The VM calls a few stubs itself.
     bool is_exact = verdict == AHEAD_BUILDS_FRAME || verdict == AHEAD_RETURNS;

@@ -4,7 +4,7 @@
 #include <stepper.h>
 
 #ifdef __BPF__
-#include "anchor.h"
+#include "../anchor.h"
 #endif
 
 GLOBAL int go_step(u32 slot) {
@@ -22,6 +22,6 @@ GLOBAL int go_step(u32 slot) {
     // A goroutine that is preempted here leaves the thread, and the scheduler goes on.
     if (!walk->anchor.pc)
         return END_OUTERMOST;
-    enter_caller_with(walk, walk->anchor.pc, walk->anchor.sp, 0);
+    enter_anchor(walk);
     return STEPPED;
 }

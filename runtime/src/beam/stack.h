@@ -9,25 +9,11 @@
 #define BEAM_WORDS_PER_FRAME 1026
 #define BEAM_WORDS_PER_SAMPLE 32768
 #define BEAM_SEARCH_STEPS 20
-// bx points into the scheduler's stack, just above the frames of C functions.
-#define BEAM_NEAR_REGISTERS 16384
-#define BEAM_BYTES_AHEAD 160
-#define BEAM_BYTES_BEHIND 96
 #define BEAM_TAG_MASK 3
 
-// `mov sp, bp` in both spellings, and `mov sp, [r13 + offset]`.
-enum { BEAM_FROM_BP = 0xec8948, BEAM_FROM_BP_TOO = 0xe58b48, BEAM_FROM_PROCESS = 0x658b49 };
-// `sub sp, imm8` and `add sp, imm8`.
-enum { BEAM_ALLOCATES = 0xec8348, BEAM_DEALLOCATES = 0xc48348 };
-// With frame pointers `leave` ends a frame. A return or a jump follows it.
-enum {
-    BEAM_LEAVES = 0xff40c9,
-    BEAM_ANY_REX = 0x0f00,
-    BEAM_LEAVES_TO_JUMP = 0xe9c9,
-    BEAM_SHORT_JUMP = 0x0200
-};
-// The two forms of a jump to an absolute address, which is of the runtime's own code.
-enum { BEAM_NEAR_JUMP = 0xe940, BEAM_FAR_JUMP = 0x25ff };
+// These depend on the architecture.
+INLINE bool beam_is_veneer(const struct walk *walk);
+GLOBAL int beam_bytes_of_new_frame(u32 slot, u64 bytes_into_function);
 
 struct beam_walk {
     u64 words;
@@ -62,33 +48,11 @@ GLOBAL u64 beam_function_at(u32 slot, u64 pc) {
     u64 pair[2];
     read_user(pair, sizeof(pair), beam->ranges + BEAM_RANGES_BYTES * (user_word(beam->code_index) & 3));
     read_user(pair, sizeof(pair), beam_search(pair[0], pair[1], sizeof(pair), pc));
-    if (pc - pair[0] >= pair[1] - pair[0])
-        return 0;
-    // The jumps to the runtime's code follow a module's last function, and are no part of it.
-    u16 code = walk->cursor.after_call ? 0 : user_word(pc);
-    if (code == BEAM_NEAR_JUMP || code == BEAM_FAR_JUMP)
+    if (pc - pair[0] >= pair[1] - pair[0] || beam_is_veneer(walk))
         return 0;
     u64 entry = beam_search(pair[0] + beam->functions_in_module, user_word(pair[0]), 8, pc);
     read_user(pair, sizeof(pair), entry);
     return pc - pair[0] < pair[1] - pair[0] ? pair[0] : 0;
-}
-
-// The variables of a frame that has just been made still hold what was there, which can be a return address.
-GLOBAL int beam_bytes_of_new_frame(u32 slot, u64 bytes_into_function) {
-    struct walk *walk = walk_of(slot);
-    if (!walk || !read_object(walk, walk->cursor.pc - BEAM_BYTES_BEHIND, BEAM_BYTES_BEHIND + 4))
-        return 0;
-    u64 code = 0, back = 1;
-#pragma nounroll
-    for (; back <= BEAM_BYTES_BEHIND; back++) {
-        code = IN_OBJECT(u32, BEAM_BYTES_BEHIND - back);
-        u32 start = code & 0xffffff;
-        if (start == BEAM_ALLOCATES || start == BEAM_DEALLOCATES || (start & ~BEAM_ANY_REX) == BEAM_LEAVES ||
-            (u16)(start & ~BEAM_SHORT_JUMP) == BEAM_LEAVES_TO_JUMP)
-            break;
-    }
-    OPAQUE(code);
-    return (code & 0xffffff) == BEAM_ALLOCATES && back <= bytes_into_function ? code >> 24 : 0;
 }
 
 // Gives how much of the stack cannot hold its return address.
@@ -112,41 +76,13 @@ GLOBAL int beam_note_function(u32 slot) {
                                                                : beam_bytes_of_new_frame(slot, pc - function);
 }
 
-// The code after a call to C goes back to the process's stack, and so shows where that has been left.
-GLOBAL int beam_has_stack_in_bp(u32 slot) {
-    struct walk *walk = walk_of(slot);
-    if (!walk || !read_object(walk, walk->cursor.pc, BEAM_BYTES_AHEAD))
-        return 0;
-    u64 code = 0;
-#pragma nounroll
-    for (u64 offset = 0; offset < BEAM_BYTES_AHEAD - 3; offset++) {
-        code = IN_OBJECT(u32, offset) & 0xffffff;
-        if (code == BEAM_FROM_BP || code == BEAM_FROM_BP_TOO || code == BEAM_FROM_PROCESS)
-            break;
-    }
-    OPAQUE(code);
-    return code == BEAM_FROM_BP || code == BEAM_FROM_BP_TOO;
-}
-
-// Moves the cursor's sp to the stack of the scheduler's process. A scheduler without one is a root.
-GLOBAL int beam_change_stacks(u32 slot, int is_generated) {
-    struct walk *walk = walk_of(slot);
-    if (!walk || !IS_AT_THE_SAMPLE)
-        return END_BEYOND_COPY;
+// Finds where the scheduler's process has saved its stack pointer. A scheduler without a process is a root.
+INLINE int beam_find_saved_stack(const struct walk *walk, u64 *address) {
     const struct beam_layout *beam = LAYOUT(walk, beam_layout);
-    u64 scheduler = thread_specific(walk->thread_pointer, beam->key, beam->uses_musl);
-    if (!scheduler)
-        return END_NO_RULE;
-    u64 process = user_word(scheduler + beam->process_in_scheduler), *registers = walk->cursor.registers;
-    if (!process)
-        return END_OUTERMOST;
-    if (!is_generated || !beam_has_stack_in_bp(slot))
-        registers[SP] = user_word(process + beam->stack_in_process);
-    else if (walk->cursor.known & 1 << BP)
-        registers[SP] = registers[BP];
-    else
-        return END_REGISTER_UNKNOWN;
-    return GO_ON;
+    u64 scheduler = thread_specific(walk, beam->key, beam->uses_musl);
+    u64 process = user_word(scheduler + beam->process_in_scheduler);
+    *address = process + beam->stack_in_process;
+    return !scheduler ? END_NO_RULE : process ? GO_ON : END_OUTERMOST;
 }
 
 // Looks at the word that the cursor's sp points to. Gives `GO_ON` if it is no return address.
@@ -168,7 +104,7 @@ GLOBAL int beam_take_word(u32 slot, int is_first) {
     if (cached->address != word - 1 || cached->rule.kind != RULE_KIND_RUNTIME) {
         int end = find_rule(slot, word - 1);
         bool may_be_new_code = end == END_NOT_LOADED && !(word & BEAM_TAG_MASK) &&
-                               (word ^ walk->cursor.pc) >> 32 == 0 && (u8)user_word(word - 5) == 0xe8;
+                               (word ^ walk->cursor.pc) >> 32 == 0 && has_call_before(word);
         if (end ? !may_be_new_code : walk->found.kind != RULE_KIND_RUNTIME)
             return GO_ON;
     }
@@ -176,22 +112,8 @@ GLOBAL int beam_take_word(u32 slot, int is_first) {
     return STEPPED;
 }
 
-GLOBAL int beam_step(u32 slot) {
-    struct walk *walk = walk_of(slot);
-    if (!walk)
-        return END_NO_RULE;
+INLINE int beam_find_caller(u32 slot, struct walk *walk, u32 unset_bytes) {
     const struct cursor *cursor = &walk->cursor;
-    bool is_generated = is_generated_code(walk);
-    u32 unset_bytes = is_generated ? beam_note_function(slot) : 0;
-    bool is_innermost = !((struct beam_walk *)walk->scratch)->words;
-    if (is_innermost && is_generated && !(cursor->known & 1 << BX))
-        return END_REGISTER_UNKNOWN;
-    if (!is_generated ||
-        (is_innermost && cursor->registers[BX] - cursor->registers[SP] < BEAM_NEAR_REGISTERS)) {
-        int end = beam_change_stacks(slot, is_generated);
-        if (end)
-            return end;
-    }
     walk->cursor.registers[SP] += unset_bytes;
     int end = beam_take_word(slot, 1);
 #pragma nounroll

@@ -27,7 +27,7 @@ INLINE int dotnet_size_of_frame(u32 slot, struct walk *walk) {
     u64 bytes = ahead->registers[R_SP] - walk->cursor.registers[SP];
     bool may_stay = verdict == AHEAD_JUMPS_INDIRECTLY && !ahead->instruction.is_memory && !bytes &&
                     dotnet_is_switch(ahead->pc);
-    if (verdict < AHEAD_BUILDS_FRAME || may_stay || ahead->pops_bp || ahead->uses_bp || bytes >> 16 ||
+    if (verdict < AHEAD_BUILDS_FRAME || may_stay || ahead->pops_fp || ahead->uses_bp || bytes >> 16 ||
         (!bytes && walk->cursor.after_call))
         return 0;
     // A call that does not return can be followed by the next method.
@@ -35,7 +35,7 @@ INLINE int dotnet_size_of_frame(u32 slot, struct walk *walk) {
 }
 
 INLINE bool dotnet_ends_in_throw(const struct lookahead *ahead) {
-    return ahead->instruction.opcode == DOTNET_TRAP && !ahead->uses_bp && !ahead->pops_bp;
+    return ahead->instruction.opcode == DOTNET_TRAP && !ahead->uses_bp && !ahead->pops_fp;
 }
 
 // A method that only throws has no return to show its frame, and has pushed at most a few registers.
@@ -86,7 +86,7 @@ GLOBAL int dotnet_kind_of_interrupted(u32 slot) {
         return bytes;
     // The return of a short method shows where its frame is, also while bp does not point there yet.
     const struct lookahead *ahead = LOOKAHEAD(walk);
-    if (ahead->instruction.opcode == DOTNET_RETURN && ahead->pops_bp && !ahead->sp_at_call &&
+    if (ahead->instruction.opcode == DOTNET_RETURN && ahead->pops_fp && !ahead->sp_at_call &&
         follows_call(ahead->top)) {
         walk->cursor.registers[BP] = ahead->registers[R_SP] - 8;
         return DOTNET_HAS_POINTER;
@@ -94,7 +94,7 @@ GLOBAL int dotnet_kind_of_interrupted(u32 slot) {
     bool throws = dotnet_ends_in_throw(ahead);
     // A prologue pushes bp first, and points it there last.
     look_ahead(slot, 0, 0, FEW_INSTRUCTIONS_AHEAD, 0);
-    if (!LOOKAHEAD(walk)->pops_bp && LOOKAHEAD(walk)->registers[R_BP] - walk->cursor.registers[SP] < 64)
+    if (!LOOKAHEAD(walk)->pops_fp && LOOKAHEAD(walk)->registers[R_BP] - walk->cursor.registers[SP] < 64)
         walk->cursor.registers[BP] = LOOKAHEAD(walk)->registers[R_BP];
     return throws ? DOTNET_THROWS : DOTNET_HAS_POINTER;
 }

@@ -1,47 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The frames of V8 on x86-64. All keep bp, so the work is in code that has no frame of its own.
 #pragma once
-#include "function.h"
+#include "../frame.h"
 
 // By DWARF number.
 enum { V8_FUNCTION_REGISTER = 5, V8_OFFSET_REGISTER = 9, V8_BYTECODE_REGISTER = 12 };
-#define V8_MAX_BYTECODE_BYTES (1 << 20)
-#define V8_FRAME(slot) IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT - (slot))
-enum { V8_FUNCTION_DATA = 8, V8_INSTANCE_TYPE = 12 };
 #define V8_CODE_ALIGNMENT 32
 #define V8_DEOPTIMIZER_BYTES 192
 #define V8_MAX_FRAME_BYTES (1 << 20)
-
-// Adds the function of the frame that has been read.
-INLINE void v8_add_frame(u32 slot, struct walk *walk, u32 position, u32 flags) {
-    u64 function = V8_FRAME(V8_FUNCTION_SLOT);
-    u32 kind = V8_OBJECT_FUNCTION;
-    // By now the collector may have moved the function, and put another in its place. Bytecode seldom moves.
-    if (READS_LATE) {
-        const struct v8_layout *v8 = LAYOUT(walk, v8_layout);
-        u64 bytecode = V8_FRAME(V8_BYTECODE_SLOT);
-        u64 data = user_word(user_word(function - 1 + v8->function_shared) - 1 + V8_FUNCTION_DATA);
-        bool is_bytecode =
-            (u16)user_word(user_word(bytecode - 1) - 1 + V8_INSTANCE_TYPE) == v8->bytecode_type;
-        bool seems_interpreted = bytecode % 8 == 1 && !(u32)V8_FRAME(V8_BYTECODE_OFFSET_SLOT);
-        if (!is_bytecode && flags)
-            kind = V8_OBJECT_LIKELY;
-        else if (!is_bytecode && !seems_interpreted)
-            return;
-        else if (data != bytecode && user_word(data - 1 + v8->baseline_bytecode) != bytecode)
-            function = 0;
-    }
-    v8_add_function(slot, function, position, kind | flags);
-}
-
-// Tells whether the frame that has been read is WebAssembly's.
-INLINE bool v8_add_wasm(struct walk *walk, u32 position, bool is_frameless) {
-    if (V8_FRAME(V8_MARKER_SLOT) != 2ULL * LAYOUT(walk, v8_layout)->wasm_frame)
-        return 0;
-    add_raw_frame(walk, (V8_FRAME(V8_FUNCTION_SLOT) & ~7ULL) | V8_OBJECT_WASM | V8_GENERATED, position,
-                  is_frameless);
-    return 1;
-}
 
 // Baseline code has a builtin build its frame. Before that call it loads the frame's size and its bytecode.
 INLINE bool v8_is_in_baseline_prologue(const struct lookahead *ahead, u64 pc) {
@@ -58,7 +24,7 @@ INLINE bool v8_is_leaving(const struct walk *walk) {
 // Whether interrupted code runs without a frame of its own, with its return address on top of the stack.
 INLINE bool v8_is_frameless(u32 slot, struct walk *walk, int verdict, bool is_generated) {
     const struct lookahead *ahead = LOOKAHEAD(walk);
-    if (ahead->pops_bp)
+    if (ahead->pops_fp)
         return 0;
     if (verdict == AHEAD_BUILDS_FRAME || verdict == AHEAD_RETURNS)
         return ahead->top && follows_call(ahead->top);
@@ -106,14 +72,8 @@ GLOBAL int v8_step(u32 slot) {
         return END_NO_RULE;
     const u64 *registers = walk->cursor.registers;
     bool is_generated = is_generated_code(walk);
-    bool has_bp = has_frame_pointer(walk) &&
-                  read_frame(walk, registers[BP] - V8_BYTECODE_OFFSET_SLOT, V8_BYTECODE_OFFSET_SLOT + 16);
-    u64 position = V8_FRAME(V8_BYTECODE_OFFSET_SLOT) >> 32;
-    if (V8_WALK(walk)->live_offset)
-        position = V8_WALK(walk)->live_offset;
-    V8_WALK(walk)->live_offset = 0;
-    if (is_generated)
-        position = mix(0, user_word((walk->cursor.pc - walk->cursor.after_call) & ~(V8_BLOCK_BYTES - 1ULL)));
+    bool has_bp = v8_read_frame(walk);
+    u64 position = v8_take_position(walk, is_generated);
 
     if (!walk->cursor.after_call) {
         const struct lookahead *ahead = LOOKAHEAD(walk);
@@ -126,17 +86,15 @@ GLOBAL int v8_step(u32 slot) {
                 read_stack(&function, sizeof(function), registers[SP] - 8 - V8_FUNCTION_SLOT);
             if (is_generated && (!has_bp || !v8_add_wasm(walk, position, 1)))
                 v8_add_function(slot, function, position, V8_OBJECT_LIKELY | V8_GENERATED);
-            // A bytecode handler keeps the offset in a register, and the frame has that of its last call.
-            if (!is_generated && registers[V8_BYTECODE_REGISTER] == V8_FRAME(V8_BYTECODE_SLOT) &&
-                registers[V8_OFFSET_REGISTER] < V8_MAX_BYTECODE_BYTES)
-                V8_WALK(walk)->live_offset = registers[V8_OFFSET_REGISTER];
+            if (!is_generated)
+                v8_note_offset(walk, registers[V8_BYTECODE_REGISTER], registers[V8_OFFSET_REGISTER]);
             // A builtin can drop more arguments than the look ahead has seen it push.
             u64 sp = ahead->registers[R_SP] + 8;
             enter_caller_with(walk, ahead->top, has_bp && sp > registers[BP] ? registers[BP] : sp,
                               registers[BP]);
             return STEPPED;
         }
-        if (verdict == AHEAD_BUILDS_FRAME && !ahead->pops_bp)
+        if (verdict == AHEAD_BUILDS_FRAME && !ahead->pops_fp)
             add_raw_frame_of(walk, GAP_UNSURE, 0, 0, 0);
     }
     if (!has_bp)

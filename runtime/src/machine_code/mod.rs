@@ -1,5 +1,7 @@
 //! What only a runtime's instructions tell.
 
+pub(crate) mod aarch64;
+
 use std::ops::Range;
 
 use bytemuck::Pod;
@@ -7,6 +9,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 use object::elf::PT_GNU_EH_FRAME;
 use profcol_executable::{Contents, Elf, ElfAddress, FileOffset, Section, Symbol};
 
+use self::aarch64::Listing;
 use crate::tls::Variable;
 
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
@@ -15,12 +18,14 @@ const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 /// Version 1, with a count and then pairs of 32-bit offsets from the header.
 const USUAL_SEARCH_TABLE: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
+/// Gives nothing unless they are those of x86-64.
 pub(crate) fn instructions_in(elf: &Elf, Range { start, end }: Range<u64>) -> Option<Vec<Instruction>> {
-    let code = elf
-        .contents
-        .read(elf.locate(ElfAddress(start))?.0, end.checked_sub(start)?, MAX_FUNCTION_BYTES)
-        .ok()?;
+    let code = bytes_in(elf, start..end).filter(|_| !elf.is_aarch64())?;
     Some(Decoder::with_ip(64, &code, start, DecoderOptions::NONE).into_iter().collect())
+}
+
+fn bytes_in(elf: &Elf, Range { start, end }: Range<u64>) -> Option<Vec<u8>> {
+    elf.contents.read(elf.locate(ElfAddress(start))?.0, end.checked_sub(start)?, MAX_FUNCTION_BYTES).ok()
 }
 
 pub(crate) fn instructions(elf: &Elf, function: &Symbol) -> Option<Vec<Instruction>> {
@@ -91,6 +96,11 @@ pub(crate) fn find_in_file(contents: &Contents, part: Range<u64>, wanted: &[u8])
     })
 }
 
+pub(crate) fn needs_glibc(elf: &Elf) -> bool {
+    let names = elf.section(".dynstr").map(|it| it.offset.0..it.offset.0.saturating_add(it.size));
+    names.and_then(|names| find_in_file(&elf.contents, names, b"GLIBC_2.")).is_some()
+}
+
 /// The rest of the first constant string that starts so.
 pub(crate) fn text_after(elf: &Elf, start: &str) -> Option<String> {
     const LONGEST: u64 = 256;
@@ -106,6 +116,9 @@ pub(crate) fn text_after(elf: &Elf, start: &str) -> Option<String> {
 /// The thread-local variable that a `getter` returns. Under each access model, its place is the sum of the
 /// function's constants and of what at most one relocation gives.
 pub(crate) fn variable_of(elf: &Elf, getter: &Symbol) -> Option<Variable> {
+    if elf.is_aarch64() {
+        return Listing::read(elf, extent_of(getter))?.variable(elf);
+    }
     variable_in(elf, &instructions(elf, getter)?)
 }
 

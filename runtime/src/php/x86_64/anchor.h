@@ -24,6 +24,6 @@ GLOBAL int php_anchor(u32 slot) {
     u64 guard = user_word(walk->thread_pointer + GLIBC_POINTER_GUARD);
     walk->anchor =
         (struct anchor){php_saved_pointer(php, saved.pc, guard), php_saved_pointer(php, saved.sp, guard),
-                        php_saved_pointer(php, saved.bp, guard)};
+                        php_saved_pointer(php, saved.bp, guard), 0};
     return 1;
 }
