@@ -24,6 +24,7 @@ const INIT: &str = r#"#!/busybox sh
 export PATH=/applets
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
 mount -t cgroup2 cgroup /sys/fs/cgroup
+echo 1 >/sys/bus/pci/devices/0000:00:05.0/enable
 settings=$(sysctl kernel.kptr_restrict kernel.perf_event_paranoid)
 exec 3<>"/dev/$control"; stty raw -echo <&3; uname -r >&3
 while read -r directory <&3; do

@@ -40,6 +40,11 @@ pub fn record(case: &Case, command: &str) -> Recording {
     }
 }
 
+/// For a program that gets too little done in that guest.
+pub fn repeated_on_arm64(case: &Case, program: &str) -> String {
+    if case.is_arm64() { format!("sh -c '{program}; {program}; {program}'") } else { program.to_owned() }
+}
+
 /// The fixture has printed its CPU time.
 fn assert_split_and_count(case: &Case, recording: &Recording, [large, small]: [&str; 2]) {
     let ratio = recording.weight(|s| s.has(large)) as f64 / recording.weight(|s| s.has(small)) as f64;

@@ -40,7 +40,8 @@ pub fn add(suite: &mut Suite) {
         };
         suite.on(Kernel::OLDEST, &format!("interpreters::{language}"), on_the_oldest);
         suite.only_with_all(true);
-        for (mode, flags) in modes(language, SYSTEM) {
+        // Debian builds Ruby for arm64 without YJIT.
+        for (mode, flags) in modes(language, SYSTEM).into_iter().filter(|(mode, _)| *mode != "yjit") {
             let in_guest = move |case: &Case| exact_chains(case, &Interpreter::new(language, SYSTEM), &flags);
             suite.on_arm64(&format!("interpreters::{language}::{mode}"), in_guest);
         }

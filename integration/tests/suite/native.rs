@@ -2,7 +2,7 @@
 
 use profcol_integration::{Case, Machine, Recording, Sample, Suite, tests, tools};
 
-use crate::chains::record;
+use crate::chains::{record, repeated_on_arm64};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.oldest_too: every_toolchain_and_frame);
@@ -155,7 +155,8 @@ fn go_across_its_stacks(case: &Case) {
 fn go_through_its_signal_handler(case: &Case) {
     // With cgo, the C library would bring the trampoline.
     case.build_go("native/gosignals", "CGO_ENABLED=0", "-ldflags='-s -w'");
-    let in_handler = record(case, "./gosignals").only(|sample| sample.has("runtime.sigtramp"));
+    let in_handler =
+        record(case, &repeated_on_arm64(case, "./gosignals")).only(|sample| sample.has("runtime.sigtramp"));
     let trampoline = if case.is_arm64() { "__kernel_rt_sigreturn" } else { "runtime.sigreturn__sigaction" };
     in_handler.assert_share(0.95, |sample| {
         sample.chain().starts_with("runtime.goexit;runtime.main;main.main;main.signalled;")

@@ -98,7 +98,7 @@ fn go_on_the_schedulers_stack(case: &Case, root: &str) {
         &format!("GOROOT={root} PATH={root}/bin:$PATH").replace("PATH=/bin:", "PATH="),
         "",
     );
-    let recording = record(case, "./growth");
+    let recording = record(case, &crate::chains::repeated_on_arm64(case, "./growth"));
     recording.only(|sample| sample.has("runtime.copystack") && sample.has("runtime.newstack")).assert_share(
         0.99,
         |it| {

@@ -16,9 +16,31 @@ enum { BEAM_STACK_REGISTER = 20, BEAM_PROCESS_REGISTER = 21 };
 #define BEAM_INSTRUCTIONS_AFTER_POP 6
 #define BEAM_NESTED_ROUTINES 4
 
+// `br x14`, which up to four moves of a constant come before.
+#define BEAM_VENEER_JUMPS 0xd61f01c0
+#define BEAM_VENEER_MOVES 4
+
+INLINE bool beam_moves_to_x14(u32 word) {
+    return IS(word, 0x1f80001f, 0x1280000e);
+}
+
+// A module reaches the runtime's routines through these. They lie after its last function.
+GLOBAL int beam_is_veneer_at(u64 pc) {
+#pragma nounroll
+    for (int count = 0; count < BEAM_VENEER_MOVES && beam_moves_to_x14(user_word(pc)); count++)
+        pc += 4;
+    u64 last = user_word(pc - 4);
+    return last >> 32 == BEAM_VENEER_JUMPS && beam_moves_to_x14(last);
+}
+
 INLINE bool beam_is_veneer(const struct walk *walk) {
-    (void)walk;
-    return 0;
+    return !walk->cursor.after_call && beam_is_veneer_at(walk->cursor.pc);
+}
+
+// By adding or subtracting, or as a side effect of a load.
+INLINE bool beam_moves_stack(u32 word) {
+    return IS(word, 0xbfc003ff, 0x91000294) || IS(word, 0xffe00fe0, 0xf8400680) ||
+           IS(word, 0xffc003e0, 0xa8c00280);
 }
 
 // The variables of a frame that has just been made still hold what was there, which can be a return address.
@@ -31,7 +53,7 @@ GLOBAL int beam_bytes_of_new_frame(u32 slot, u64 bytes_into_function) {
 #pragma nounroll
     for (; back <= 4ULL * BEAM_INSTRUCTIONS; back += 4) {
         word = IN_OBJECT(u32, 4ULL * BEAM_INSTRUCTIONS - back);
-        if (IS(word, 0xbfc003ff, 0x91000294) || word == BEAM_POPS_LINK)
+        if (beam_moves_stack(word))
             break;
     }
     OPAQUE(word);
@@ -111,7 +133,8 @@ GLOBAL int beam_step(u32 slot) {
         stack = user_word(saved_at);
     else if (!is_known(walk, BEAM_STACK_REGISTER))
         return END_REGISTER_UNKNOWN;
-    if (is_generated && !walk->cursor.after_call && beam_has_caller_in_link(walk->cursor.pc))
+    if (is_generated && !walk->cursor.after_call &&
+        (beam_is_veneer_at(walk->cursor.pc) || beam_has_caller_in_link(walk->cursor.pc)))
         caller = registers[LR];
     else if (is_generated)
         caller = beam_caller_of_routines(slot, registers[FP]);

@@ -16,7 +16,8 @@ INLINE int hotspot_step_frameless_method(u32 slot, struct walk *walk) {
     int verdict = look_ahead(slot, HOTSPOT(walk)->interpreter_start, HOTSPOT(walk)->interpreter_end,
                              INSTRUCTIONS_AHEAD, 0);
     // An entry first checks for an overflow of the stack, and leaves with the caller's sp if it finds one.
-    if (verdict == AHEAD_JUMPS_OUT && is_jump(ahead->instruction.word) && ahead->instruction.written >> R_SP &&
+    if (verdict == AHEAD_JUMPS_OUT && is_jump(ahead->instruction.word) &&
+        ahead->instruction.written >> R_SP &&
         ahead->caller_sp == (hotspot_sender_sp(walk, ahead->registers) & ~15ULL))
         verdict = AHEAD_BUILDS_FRAME;
     u64 sp = verdict == AHEAD_BUILDS_FRAME ? hotspot_sender_sp(walk, ahead->registers) : ahead->caller_sp;
