@@ -12,7 +12,7 @@ int on_tick(struct registers *interrupted) {
     ids = ids ? visible_ids(ids) : settings.idle;
     u32 slot = current_cpu();
     struct walk *walk = ids ? walk_of(slot) : 0;
-    enum subject subject = walk ? begin_sample(walk, slot, ids, settings.clock_trigger) : LEFT_OUT;
+    enum subject subject = walk ? begin_sample(slot, ids, settings.clock_trigger) : LEFT_OUT;
     if (subject == LEFT_OUT)
         return 0;
     int end = END_OUTERMOST;
@@ -60,7 +60,7 @@ int on_switch(struct task_switch *tasks) {
     u32 slot = current_cpu();
     // Reading such a sample takes the profiler off the CPU, which would never end.
     struct walk *walk = ids && ids >> 32 != settings.own_pid ? walk_of(slot) : 0;
-    if (!walk || begin_sample(walk, slot, ids, trigger) != WITH_USER_STACK)
+    if (!walk || begin_sample(slot, ids, trigger) != WITH_USER_STACK)
         return 0;
     u64 task = tasks->leaving;
     struct open_pair pair = {walk->sample.time, walk->sample.tid};

@@ -40,10 +40,12 @@ INLINE void guess_layouts(struct walk *walk) {
         walk->layouts = *guess;
 }
 
-// Fills in the header for the current task, which has the `ids` in our namespace.
-INLINE enum subject begin_sample(struct walk *walk, u32 slot, u64 ids, u8 trigger) {
+// Fills in the header for the current task, which has the `ids` in our namespace, and gives an `enum
+// subject`. Inlined, its variables would count against the walk's 512 bytes of stack.
+GLOBAL int begin_sample(u32 slot, u64 ids, u32 trigger) {
+    struct walk *walk = walk_of(slot);
     u32 pid = ids >> 32;
-    if (!(u32)ids || (settings.only_pid && pid != settings.only_pid))
+    if (!walk || !(u32)ids || (settings.only_pid && pid != settings.only_pid))
         return LEFT_OUT;
     struct sample_header *sample = &walk->sample;
     bool has_user_stack =

@@ -55,7 +55,8 @@ pub(crate) fn explain(
             Ok(image) => Source::read(&image.executable, stages.settings.budget.unwind_source)
                 .map_or_else(|error| format!("nothing: {error}"), |source| source.describe()),
             Err(NoImage::Generated) => "frame pointers".to_owned(),
-            Err(NoImage::Unreadable | NoImage::Invalid) => {
+            Err(NoImage::Invalid) => "nothing: the file is damaged, or for another machine".to_owned(),
+            Err(NoImage::Unreadable) => {
                 "nothing: the file cannot be read; `profcol doctor` checks the capabilities".to_owned()
             }
         };

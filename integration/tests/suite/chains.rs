@@ -6,7 +6,9 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.oldest_too: c_through_a_library_and_a_callback);
     tests!(suite.on_every_arm64: c_through_a_library_and_a_callback);
     tests!(suite.on_arm64: the_plt_and_the_vdso_are_walked);
+    tests!(suite.on_arm64: lazy_binding_stands_on_its_caller);
     tests!(suite.here:
+        lazy_binding_stands_on_its_caller,
         cpp_with_threads,
         rust_with_threads,
         the_reference_workload_is_complete_and_the_walkers_agree,
@@ -198,5 +200,22 @@ fn a_corrupt_library_costs_only_its_own_frames(case: &Case) {
         let above = chain.split("libc;compare;inlined;").next().unwrap();
         above == "_start;libc;main;in_library;"
             || (above.starts_with("[incomplete: ") && above.ends_with("];in_library;"))
+    });
+}
+
+fn lazy_binding_stands_on_its_caller(case: &Case) {
+    case.write(
+        "lazy.c",
+        "#include <time.h>
+        #include <stdlib.h>
+        volatile long sum;
+        __attribute__((noinline)) void inner(void) { sum += rand(); }
+        __attribute__((noinline)) void outer(void) { for (int turn = 0; turn < 1000; turn++) inner(); sum++; }
+        int main(void) { while (clock() < CLOCKS_PER_SEC) outer(); }",
+    );
+    case.shell("cc -O2 -fomit-frame-pointer -Wl,-z,lazy -o lazy lazy.c");
+    let binding = record(case, "env LD_BIND_NOT=1 ./lazy").only(|sample| sample.has("inner"));
+    binding.assert_share(0.99, |sample| {
+        sample.chain().starts_with("_start;libc;main;outer;inner;") && !sample.chain().contains("inner;inner")
     });
 }

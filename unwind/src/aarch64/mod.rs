@@ -46,12 +46,17 @@ impl Architecture for Aarch64 {
         let (CfaRule::RegisterAndOffset { register, offset }, None) = (row.cfa(), of(SP)) else {
             return None;
         };
+        // glibc's lazy binding leaves out the two words that the PLT has pushed, of which one is the link register.
+        let pushed = if register.0 == SP.into() && of(LR) == Some(RegisterRule::Offset(8)) { 16 } else { 0 };
         let saved = FOLLOWED.map(|number| match of(number) {
             None | Some(RegisterRule::SameValue) => Saved::Unchanged,
-            Some(RegisterRule::Offset(offset)) => offset.try_into().map_or(Saved::Lost, Saved::AtCfa),
+            Some(RegisterRule::Offset(offset)) => {
+                offset.saturating_sub(pushed).try_into().map_or(Saved::Lost, Saved::AtCfa)
+            }
             Some(_) => Saved::Lost,
         });
-        Some(Call { base: register.0.try_into().ok()?, offset: (*offset).try_into().ok()?, saved }.into())
+        let offset = offset.checked_add(pushed)?.try_into().ok()?;
+        Some(Call { base: register.0.try_into().ok()?, offset, saved }.into())
     }
 
     fn sframe_abi(&self) -> u8 {
