@@ -7,8 +7,9 @@
 INLINE u64 tls_address(const struct tls_place *place, u64 thread_pointer) {
     if (place->kind == TLS_KIND_STATIC)
         return thread_pointer + place->offset;
-    u64 vector =
-        user_word(thread_pointer + (place->kind == TLS_KIND_GLIBC_VECTOR ? GLIBC_VECTOR : MUSL_VECTOR));
+    // NOLINTNEXTLINE(bugprone-branch-clone): They differ on arm64.
+    s64 to_vector = place->kind == TLS_KIND_GLIBC_VECTOR ? GLIBC_VECTOR : MUSL_VECTOR;
+    u64 vector = user_word(thread_pointer + to_vector);
     // Before glibc's vector stands its length, and its first entry is its generation. musl's is its length.
     u64 head[3];
     u64 entry = vector + 8ULL * place->module;

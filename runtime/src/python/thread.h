@@ -7,6 +7,7 @@
 // Python's id of a thread is that of the C library, which rules out whatever else a guess may lead to.
 INLINE u64 python_if_own(const struct walk *walk, u64 thread_id, u64 state) {
     u64 id = state ? user_word(state + thread_id) : 0;
+    // NOLINTNEXTLINE(misc-redundant-expression): They differ on arm64.
     return id && (id == GLIBC_THREAD(walk) || id == MUSL_THREAD(walk)) ? state : 0;
 }
 
