@@ -42,14 +42,15 @@ fn word(elf: &Elf, offset: FileOffset) -> Option<u64> {
     Some(u64::from_le_bytes(elf.contents.read(offset, 8, 8).ok()?.try_into().ok()?))
 }
 
-/// Some linkers leave a pointer's value to its relocation alone.
+/// Some linkers leave a pointer's value to its relocation alone. For arm64, GNU's leaves a wrong one in its place.
 fn pointer(elf: &Elf, address: u64) -> Option<u64> {
     let relocated = || {
         elf.relocations()
             .find(|it| it.place.0 == address && matches!(it.kind, R_X86_64_RELATIVE | R_AARCH64_RELATIVE))
             .map(|it| it.addend as u64)
     };
-    word(elf, elf.locate(ElfAddress(address))?.0).filter(|value| *value != 0).or_else(relocated)
+    let in_place = word(elf, elf.locate(ElfAddress(address))?.0).filter(|value| *value != 0);
+    if elf.is_aarch64() { relocated().or(in_place) } else { in_place.or_else(relocated) }
 }
 
 /// The addresses in data at which `wanted` accepts the word.

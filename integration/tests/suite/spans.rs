@@ -11,7 +11,8 @@ pub fn add(suite: &mut Suite) {
         suite.only_with_all(
             name.starts_with("program_") || (name.starts_with("musl") && !name.contains("opened")),
         );
-        if !name.contains("local") && !name.contains("lld") {
+        // There glibc refuses to open a library whose static variables are aligned as strictly as the fixture's.
+        if !name.contains("local") && !name.contains("lld") && name != "opened_initial_exec" {
             let library =
                 library.replace("dialect=gnu2", "dialect=desc").replace("dialect=gnu", "dialect=trad");
             suite.on_arm64(&format!("spans::c::{name}"), move |case| {
