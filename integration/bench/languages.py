@@ -3,6 +3,8 @@
 peer what they cost. Needs root, and Debian's packages that docs/performance.md lists."""
 
 import argparse
+import os
+import signal
 import subprocess
 import tempfile
 from collections import Counter
@@ -113,18 +115,23 @@ def print_stacks(name: str, stacks: Counter[tuple[str, ...]]) -> None:
 def working(script: str) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as directory:
         quiet = subprocess.DEVNULL
-        with subprocess.Popen([*ALONE, script], cwd=directory, stdout=quiet, stderr=quiet) as shell:
+        # Upstream does not see into a PID namespace below its own.
+        with subprocess.Popen(
+            ["sh", "-c", script], cwd=directory, stdout=quiet, stderr=quiet, start_new_session=True
+        ) as shell:
             try:
                 yield
             finally:
-                shell.kill()
+                os.killpg(shell.pid, signal.SIGTERM)
 
 
-def run_once(options: argparse.Namespace, kind: str, command: list[str], log: IO[bytes]) -> dict[str, float]:
+def run_once(
+    options: argparse.Namespace, kind: str, hz: int, command: list[str], log: IO[bytes]
+) -> dict[str, float]:
     with profilers.backend(log) as samples:
         cost = agent_cost.measure([command], options.warmup, options.seconds, log)
     depth = sum(it.frame_types.count(kind) for it in samples) / max(len(samples), 1)
-    return profilers.delivered(samples, cost, options.seconds, at_least=1) | {"language_depth": depth}
+    return profilers.delivered(samples, cost, options.seconds, at_least=hz / 2) | {"language_depth": depth}
 
 
 def main() -> None:
@@ -145,7 +152,7 @@ def main() -> None:
         with working(script):
             for hz in options.hz:
                 commands = profilers.commands(options, hz, python=True, node=True, others=True)
-                runs = profilers.interleaved(options.rounds, commands, partial(run_once, options, kind))
+                runs = profilers.interleaved(options.rounds, commands, partial(run_once, options, kind, hz))
                 print_table(f"{name}, {hz} Hz", runs, ROWS)
 
 
