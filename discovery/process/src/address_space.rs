@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use profcol_sys::ProcessAddress;
 
@@ -37,21 +37,23 @@ impl Memory for Vec<u8> {
 /// Memory whose reads have a deadline. It holds a descriptor, so it is not to be kept.
 pub struct AddressSpace {
     task: Task,
-    memory: Arc<dyn Memory + Send + Sync>,
+    /// Opening it can stall too. The first job does that, since a job of its own would cost two more wake-ups.
+    memory: Arc<OnceLock<Option<Arc<dyn Memory + Send + Sync>>>>,
 }
 
 impl AddressSpace {
     pub fn new(task: Task, memory: Arc<dyn Memory + Send + Sync>) -> Self {
-        Self { task, memory }
+        Self { task, memory: Arc::new(Some(memory).into()) }
     }
 
-    /// Runs `work`, which may read many times, under one deadline.
+    /// Runs `work`, which may read many times, under one deadline. Gives nothing if the memory cannot be opened.
     pub fn inspect<T: Send + 'static>(
         &self,
         work: impl FnOnce(&dyn Memory) -> T + Send + 'static,
     ) -> Option<T> {
-        let memory = self.memory.clone();
-        self.task.in_time(move || Some(work(&*memory)))
+        let (task, memory) = (self.task, self.memory.clone());
+        let open = move || Some(Arc::new(File::open(task.path("mem")).ok()?) as _);
+        task.in_time(move || Some(work(memory.get_or_init(open).as_deref()?)))
     }
 }
 
@@ -64,8 +66,8 @@ impl Memory for AddressSpace {
 }
 
 impl Task {
-    /// It stays tied to the address space that it was opened on, through exec and reuse of the PID.
+    /// From its first read it stays tied to that address space, through exec and reuse of the PID.
     pub fn address_space(self) -> Option<AddressSpace> {
-        self.in_time(move || Some(AddressSpace::new(self, Arc::new(File::open(self.path("mem")).ok()?))))
+        self.exists().then(|| AddressSpace { task: self, memory: Arc::default() })
     }
 }

@@ -37,10 +37,6 @@ impl Key {
     fn of(ChainEntry { object, owner, check, .. }: ChainEntry) -> Self {
         Self { object, owner, check }
     }
-
-    fn address(self) -> u64 {
-        mix(self.owner, self.object)
-    }
 }
 
 pub(crate) trait Language: Clone + Send + 'static {
@@ -50,6 +46,11 @@ pub(crate) trait Language: Clone + Send + 'static {
 
     /// Gives nothing unless the objects are still those of which BPF took the check.
     fn read(&self, memory: &dyn Memory, key: Key) -> Option<Code>;
+
+    /// What the function is remembered by, beside its check.
+    fn address(key: Key) -> u64 {
+        mix(key.owner, key.object)
+    }
 
     /// Adds what is not in the process's memory.
     fn complete(&self, _: &mut Code, _: &Inspected<'_>) {}
@@ -108,7 +109,7 @@ impl<L: Language> Namer<L> {
                 self.language.complete(&mut code, walked.process);
                 let Code { name, file, first_line, lines } = code;
                 let function = Function::new(L::KIND, &name, cache.file(&file), first_line);
-                cache.insert(&self.owner, key.address(), key.check, function, lines);
+                cache.insert(&self.owner, L::address(key), key.check, function, lines);
                 continue;
             }
             if self.failures.len() >= MAX_FAILURES {
@@ -120,7 +121,7 @@ impl<L: Language> Namer<L> {
 
     fn frame(&self, entry: ChainEntry, native: usize, cache: &mut CodeCache) -> Option<Frame> {
         let key = Key::of(entry);
-        let code = cache.get(&self.owner, key.address(), key.check)?;
+        let code = cache.get(&self.owner, L::address(key), key.check)?;
         let line = code.line_at(entry.position, |code| self.language.line(code, entry.position));
         Some(Frame { native, replaces: false, function: code.function.clone(), line })
     }

@@ -73,6 +73,11 @@ impl Language for Ruby {
     const KIND: &'static str = "ruby";
     const UNKNOWN: &'static str = "[unknown Ruby code]";
 
+    /// Each call of a bound method has a new entry, as in Sinatra's routes. The check has its name and its class.
+    fn address(key: Key) -> u64 {
+        if key.object == 0 { key.owner } else { key.object }
+    }
+
     fn read(&self, memory: &dyn Memory, key: Key) -> Option<Code> {
         let (heap, entry) = (Heap { ruby: self, memory }, ProcessAddress(key.owner));
         let (mut hash, mut qualifier, mut method) = (0, None, None);
