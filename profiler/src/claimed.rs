@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use profcol_abi::{End, Extent, Rule};
 use profcol_ebpf::{Snapshot, Surroundings, Walker};
-use profcol_process::{AddressSpace, Memory};
+use profcol_process::{AddressSpace, Buffered, Memory};
 use profcol_sys::ProcessAddress;
 use profcol_unwind::tree::{Target, find_rule};
 
@@ -46,6 +46,7 @@ pub(crate) fn step_claimed_frames(
     let mut lent = std::mem::take(walker);
     let outcome;
     (*walker, outcome) = memory.inspect(move |memory| {
+        let memory = &Buffered::new(memory);
         let mut claimed =
             Claimed { snapshot: &snapshot, extents: &extents, memory, has_missed_memory: false };
         let end = lent.go_on(&mut claimed);

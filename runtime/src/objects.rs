@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use bytemuck::Pod;
-use profcol_process::{AddressSpace, Memory};
+use profcol_process::{AddressSpace, Buffered, Memory};
 use profcol_sys::{ProcessAddress, Timestamp};
 
 use crate::Walked;
@@ -115,9 +115,15 @@ impl Memory for Budgeted<'_> {
 #[derive(Default)]
 pub(crate) struct Reader {
     next_read: Timestamp,
+    is_buffered: bool,
 }
 
 impl Reader {
+    /// A [`Buffered`] one suits many small reads, if none checks an earlier one.
+    pub fn new(is_buffered: bool) -> Self {
+        Self { is_buffered, ..Self::default() }
+    }
+
     /// Gives each key with what `read` makes of it. Those past the budget are left out, and all are if the
     /// process cannot be read.
     pub fn read_each<K: Send + 'static, V: Send + 'static>(
@@ -132,7 +138,7 @@ impl Reader {
         let found = walked
             .process
             .own_memory()
-            .and_then(|memory| within_budget(memory, keys, read))
+            .and_then(|memory| within_budget(memory, self.is_buffered, keys, read))
             .unwrap_or_default();
         if found.is_empty() {
             self.next_read = walked.time + RETRY_INTERVAL;
@@ -152,7 +158,9 @@ impl Reader {
         }
         let (mut all, mut memories, mut has_answer) = (Vec::new(), walked.process.memories(), false);
         while let Some(memory) = (!keys.is_empty()).then(|| memories.next()).flatten() {
-            let Some(found) = within_budget(memory, keys.clone(), read.clone()) else { continue };
+            let Some(found) = within_budget(memory, self.is_buffered, keys.clone(), read.clone()) else {
+                continue;
+            };
             let (known, absent): (Vec<_>, Vec<_>) = found.into_iter().partition(|(_, value)| value.is_some());
             (keys, has_answer) = (absent.into_iter().map(|(key, _)| key).collect(), true);
             all.extend(known);
@@ -167,11 +175,14 @@ impl Reader {
 
 fn within_budget<K: Send + 'static, V: Send + 'static>(
     memory: &AddressSpace,
+    is_buffered: bool,
     keys: Vec<K>,
     read: impl Fn(&dyn Memory, &K) -> V + Send + 'static,
 ) -> Option<Vec<(K, V)>> {
     memory.inspect(move |memory| {
-        let memory = Budgeted { memory, left: Cell::new(BUDGET_BYTES) };
+        let buffered = Buffered::new(memory);
+        let memory =
+            Budgeted { memory: if is_buffered { &buffered } else { memory }, left: Cell::new(BUDGET_BYTES) };
         let read_one = |key| Some(read(&memory, &key)).filter(|_| memory.left.get() > 0).map(|it| (key, it));
         keys.into_iter().map_while(read_one).collect()
     })

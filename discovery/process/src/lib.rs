@@ -1,6 +1,7 @@
 //! What `/proc` says about a process. Any process can end at any moment, so answers are optional.
 
 mod address_space;
+mod buffered;
 mod cgroup;
 mod maps;
 mod open;
@@ -12,6 +13,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 
 pub use address_space::{AddressSpace, Memory};
+pub use buffered::Buffered;
 pub use cgroup::Cgroup;
 pub use maps::{CodeKind, CodeMapping};
 pub use procfs::{Procfs, SystemProcfs};

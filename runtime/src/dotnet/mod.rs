@@ -70,7 +70,7 @@ impl Runtime for Library {
             extents: BTreeMap::new(),
             pdbs: HashMap::default(),
             owner: Owner::default(),
-            reader: Reader::default(),
+            reader: Reader::new(true),
             stub: named(STUB),
             unknown: named("[unknown .NET code]"),
         }))

@@ -43,6 +43,8 @@ pub(crate) trait Language: Clone + Send + 'static {
     /// The value of `profile.frame.type`.
     const KIND: &'static str;
     const UNKNOWN: &'static str;
+    /// Whether [`Self::read`] never looks again to see that something is unchanged.
+    const READS_ONCE: bool = false;
 
     /// Gives nothing unless the objects are still those of which BPF took the check.
     fn read(&self, memory: &dyn Memory, key: Key) -> Option<Code>;
@@ -92,7 +94,7 @@ impl<L: Language> Namer<L> {
             language,
             owner: Owner::default(),
             unknown,
-            reader: Reader::default(),
+            reader: Reader::new(L::READS_ONCE),
             failures: HashMap::default(),
         }
     }

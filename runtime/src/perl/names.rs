@@ -98,6 +98,7 @@ impl Perl {
 impl Language for Perl {
     const KIND: &'static str = "perl";
     const UNKNOWN: &'static str = "[unknown Perl code]";
+    const READS_ONCE: bool = true;
 
     fn read(&self, memory: &dyn Memory, key: Key) -> Option<Code> {
         let file = |of_name| {
