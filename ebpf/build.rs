@@ -33,8 +33,18 @@ fn main() {
             "-fno-strict-aliasing".to_owned(),
         ];
         if env::var("CARGO_CFG_TARGET_ARCH").as_deref() == Ok(architecture) {
-            compile(&out.join("preallocating.o"), "0", &flags);
-            compile(&out.join("growing.o"), "MAP_NO_PREALLOCATION", &flags);
+            // Events have an object of their own, so that whoever uses none does not pay for linking them.
+            let objects = [
+                ("bpf/profiler.c", "preallocating.o", "0"),
+                ("bpf/profiler.c", "growing.o", "MAP_NO_PREALLOCATION"),
+                ("bpf/events.c", "events.o", "0"),
+            ];
+            std::thread::scope(|scope| {
+                for (source, object, hash_flags) in objects {
+                    let (object, flags) = (out.join(object), &flags);
+                    scope.spawn(move || compile(source, &object, hash_flags, flags));
+                }
+            });
         }
         // A panic in a callback unwinds through the walker.
         cc::Build::new()
@@ -119,12 +129,12 @@ fn write_dispatch(runtimes: &[String], architecture: &str, [file, kind, otherwis
     fs::write(out.join(format!("{kind}s.h")), text).expect("the output directory can be written");
 }
 
-fn compile(object: &Path, hash_flags: &str, flags: &[String]) {
+fn compile(source: &str, object: &Path, hash_flags: &str, flags: &[String]) {
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".to_owned());
     let status = Command::new(&clang)
         .args(["-target", "bpfel", "-mcpu=v2", "-O2", "-g", "-Wall", "-Wextra", "-fdebug-compilation-dir=."])
         .args(flags)
-        .args([&format!("-DHASH_MAP_FLAGS={hash_flags}"), "-c", "bpf/profiler.c", "-o"])
+        .args([&format!("-DHASH_MAP_FLAGS={hash_flags}"), "-c", source, "-o"])
         .arg(object)
         .status();
     match status {

@@ -20,7 +20,8 @@ install_test_tools() {
     install_missing build-essential clang clang-format clang-tidy shellcheck python3 python3-venv python3-dev openssl curl \
         qemu-system-x86 busybox-static cpio debian-archive-keyring util-linux lld musl-tools runc buildah \
         llvm dwz debuginfod xz-utils erlang-base erlang-dev ruby-dev php-cli php-dev perl pypy3 chromium fonts-dejavu-core tmux \
-        rubocop php-codesniffer libperl-critic-perl lua-check libc6-arm64-cross libstdc++6-arm64-cross
+        rubocop php-codesniffer libperl-critic-perl lua-check libc6-arm64-cross libstdc++6-arm64-cross \
+        libjemalloc2 libtcmalloc-minimal4 systemtap-sdt-dev
     command -v perf >/dev/null || install_missing linux-perf
     command -v luajit >/dev/null || install_missing luajit
     command -v containerd >/dev/null || install_missing containerd

@@ -7,6 +7,7 @@
 pub mod aarch64;
 mod chain;
 mod end;
+mod events;
 mod maps;
 mod pages;
 mod records;
@@ -15,6 +16,7 @@ pub mod x86_64;
 
 pub use chain::*;
 pub use end::End;
+pub use events::*;
 pub use maps::*;
 pub use pages::*;
 pub use records::*;

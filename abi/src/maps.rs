@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bytemuck::{Pod, Zeroable};
 
-pub const MAX_TRIGGERS: usize = 8;
+pub const MAX_TRIGGERS: usize = 32;
 pub const MAX_LAYOUTS: usize = 16;
 pub const LAYOUT_WORDS: usize = 31;
 
@@ -19,6 +19,8 @@ pub struct ProgramSettings {
     /// The bits of a return address that are no signature.
     pub address_mask: u64,
     pub page_bytes: u64,
+    /// How far apart the buffers of one CPU lie.
+    pub cpu_slots: u64,
     pub only_pid: u32,
     pub own_pid: u32,
     pub cross_check: u16,
@@ -35,6 +37,9 @@ pub struct SharedState {
     pub lost: [u64; MAX_TRIGGERS],
     pub lost_ends: [u64; MAX_TRIGGERS],
     pub untracked: [u64; MAX_TRIGGERS],
+    /// Events that got no buffer, and those that other samples stand for because they came too often.
+    pub busy: [u64; MAX_TRIGGERS],
+    pub throttled: [u64; MAX_TRIGGERS],
     pub last_wakeup: u64,
     /// One more than the depth of our PID namespace, once a task in it has been seen.
     pub namespace_depth: u64,

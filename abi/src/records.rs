@@ -16,6 +16,21 @@ pub enum RecordKind {
     Sample = 1,
     Snapshot,
     PairEnd,
+    // These are notices.
+    Freed,
+    TooFast,
+    OutOfMemory,
+    /// The bytes of a list's node follow.
+    Node,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Notice {
+    pub kind: u16,
+    pub site: u16,
+    pub pid: u32,
+    pub address: u64,
 }
 
 /// Is followed by kernel frames, user frames and sections.
@@ -27,7 +42,8 @@ pub struct SampleHeader {
     pub trigger: u8,
     pub kernel_frames: u8,
     pub user_frames: u16,
-    pub cpu: u16,
+    /// Of the buffer that it was taken in, which tells its CPU.
+    pub slot: u16,
     pub pid: u32,
     pub tid: u32,
     pub time: u64,
@@ -46,6 +62,7 @@ pub struct SampleHeader {
 pub enum Section {
     StackPointers = 1,
     RawFrames,
+    Event,
 }
 
 /// Is followed by whole words.
@@ -88,7 +105,7 @@ pub enum Gap {
 #[repr(C)]
 pub struct SnapshotHeader {
     pub kind: u16,
-    pub cpu: u16,
+    pub slot: u16,
     pub frames_before: u32,
     pub time: u64,
     pub address: u64,

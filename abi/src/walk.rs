@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Layout, LayoutList, RawFrame, Rule, SampleHeader};
+use crate::{EVENT_WORDS, Layout, LayoutList, RawFrame, Rule, SampleHeader};
 
 /// A thousand of the program's own, with room for those of its runtime.
 pub const MAX_FRAMES: usize = 1280;
@@ -89,6 +89,9 @@ pub struct Walk {
     pub lookahead: [u64; 136],
     /// Where names were found last, by their hash. They outlast the walk.
     pub name_hints: [u64; NAME_HINTS],
+    /// How many programs of events hold this buffer, or are trying to.
+    pub users: u64,
+    pub event: [u64; EVENT_WORDS],
     pub sample: SampleHeader,
     /// Kernel frames, user frames, and then sections.
     pub words: [u64; MAX_WORDS],

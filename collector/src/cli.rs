@@ -50,8 +50,13 @@ pub enum Command {
   profcol record --pid 4321 --duration 30s -o server.folded
   profcol record --pid 4321 --off-cpu -o waits.pb.gz
   profcol record --pid 4321 --children --cpu --off-cpu -o workers.html
-  profcol record --service checkout -o checkout.html")]
+  profcol record --service checkout -o checkout.html
+  profcol record --memory -o heap.html -- python3 app.py
+  profcol record --event major-faults --event uprobe:./app:query,weight=duration -o events.html -- ./app")]
     Record(Record),
+    /// Write the library that samples malloc, for LD_PRELOAD
+    #[command(after_help = "Example:\n  profcol preload /usr/local/lib/libprofcol-malloc.so")]
+    Preload { file: PathBuf },
     /// Show files of profiles in the browser
     #[command(
         after_help = "Examples:\n  profcol view build.pb.gz --source src\n  profcol view profiles/* --endpoint localhost:8080"
@@ -277,7 +282,17 @@ pub struct Record {
     /// Record where threads wait, instead of where they run. SHARE of the waits are sampled [default: 1]
     #[arg(long, value_name = "SHARE", num_args = 0..=1, require_equals = true, default_missing_value = "1", value_parser = share)]
     pub off_cpu: Option<f64>,
-    /// With --off-cpu, record where they run too
+    /// Record what is allocated, what stays in use, and page faults
+    #[arg(long)]
+    pub memory: bool,
+    /// Record the bytes that are sent and received
+    #[arg(long)]
+    pub network: bool,
+    /// Record an event: a name of perf's, CATEGORY:TRACEPOINT, kprobe:SYMBOL, uprobe:PATH:SYMBOL or
+    /// usdt:PATH:PROVIDER:NAME. Options such as `,period=N` or `,weight=arg0` may follow. It can be repeated
+    #[arg(long, short, value_parser = crate::record::parse_event)]
+    pub event: Vec<serde_json::Value>,
+    /// Beside --off-cpu, --memory, --network or --event, record where threads run too
     #[arg(long)]
     pub cpu: bool,
     #[arg(long, default_value = "language", help = format!("For the summary and a page. {FRAMES_HELP}"))]

@@ -17,6 +17,7 @@ mod files;
 mod filters;
 mod inspect;
 mod loaded;
+mod preload;
 mod record;
 mod serve;
 mod signals;
@@ -70,6 +71,7 @@ pub fn run(registry: Registry) -> ExitCode {
         Some(Command::Completions { shell }) => {
             succeeded(terminal::print(&cli::completions(shell)).map_err(Failure::from))
         }
+        Some(Command::Preload { file }) => succeeded(preload::write(&file).map_err(Failure::from)),
         Some(Command::Record(options)) => block_on(record::run(options, registry)),
     };
     result.unwrap_or_else(|error| {

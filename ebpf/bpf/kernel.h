@@ -7,7 +7,14 @@
 #define MAP_NUMBER(name, value) int(*name)[value]
 #define MAP_TYPE(name, ...) __typeof__(__VA_ARGS__) *name
 
-enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_LRU_HASH = 9, MAP_ARRAY_OF_MAPS = 12, MAP_RINGBUF = 27 };
+enum {
+    MAP_HASH = 1,
+    MAP_ARRAY = 2,
+    MAP_PER_CPU_ARRAY = 6,
+    MAP_LRU_HASH = 9,
+    MAP_ARRAY_OF_MAPS = 12,
+    MAP_RINGBUF = 27
+};
 enum { MAP_NO_PREALLOCATION = 1 };
 enum { RING_NO_WAKEUP = 1, RING_FORCE_WAKEUP = 2 };
 enum { RING_UNREAD_BYTES = 0 };
@@ -37,6 +44,7 @@ static void *(*const ring_reserve)(void *ring, u64 size, u64 flags) = (void *)13
 static void (*const ring_submit)(void *data, u64 flags) = (void *)132;
 static u64 (*const ring_query)(void *ring, u64 what) = (void *)134;
 static struct task_struct *(*const current_typed_task)(void) = (void *)158;
+static u64 (*const attach_cookie)(void *context) = (void *)174;
 static void *(*const task_registers)(struct task_struct *task) = (void *)175;
 
 // The loader fits these to the running kernel's BTF.
@@ -78,9 +86,16 @@ struct return_instance {
     struct return_instance *next;
 };
 struct uprobe_task {
+    unsigned long vaddr;
+    void *active_uprobe;
+    unsigned long xol_vaddr;
     struct return_instance *return_instances;
 };
+struct signal_struct {
+    struct mm_struct *oom_mm;
+};
 struct task_struct {
+    struct signal_struct *signal;
     struct uprobe_task *utask;
     void *stack;
     void *robust_list;

@@ -3,12 +3,14 @@
 #pragma once
 #include "sections.h"
 #include "snapshot.h"
+#include "uprobes.h"
 #include "walk.h"
 
 enum subject { LEFT_OUT, WITHOUT_USER_STACK, WITH_USER_STACK };
 
 INLINE int unwind(u32 slot, struct walk *walk) {
     walk->saved_at[0] = walk->saved_at[1] = walk->saved_at[2] = walk->window_len = walk->anchor.pc = 0;
+    see_through_uprobe(slot);
     if (walk->cursor.pc >> USER_ADDRESS_BITS)
         return END_BAD_FRAME;
     walk->cursor.code = next_instruction(walk->cursor.pc);
@@ -75,7 +77,7 @@ GLOBAL int begin_sample(u32 slot, u64 ids, u32 trigger) {
     find_thread(walk);
     sample->kind = RECORD_KIND_SAMPLE;
     sample->trigger = trigger;
-    sample->cpu = slot;
+    sample->slot = slot;
     sample->pid = pid;
     sample->tid = pid ? (u32)ids : 0;
     current_comm(sample->comm, sizeof(sample->comm));
@@ -97,6 +99,10 @@ GLOBAL int finish_sample(u32 slot, int end, int subject) {
     walk->raw_frame_count = 0;
     walk->sample.end = end ? end : unwind(slot, walk);
     walk->sample.user_frames = walk->word_count - walk->sample.kernel_frames;
+#ifdef WITH_EVENTS
+    if (slot >= settings.cpu_slots)
+        add_copy(walk, SECTION_EVENT, walk->event, sizeof(walk->event), sizeof(walk->event));
+#endif
     if (subject == WITH_USER_STACK && (walk->layouts.count || walk->raw_frame_count))
         add_sections(slot, walk);
 

@@ -41,7 +41,7 @@ INLINE int copy_stack(struct walk *walk, u64 address, u64 last, const u32 inner,
     if (!snapshot)
         return 0;
     snapshot->kind = RECORD_KIND_SNAPSHOT;
-    snapshot->cpu = walk->sample.cpu;
+    snapshot->slot = walk->sample.slot;
     snapshot->frames_before = walk->word_count - walk->sample.kernel_frames;
     snapshot->time = walk->sample.time;
     snapshot->address = address;

@@ -50,6 +50,20 @@ pub enum Error {
     BudgetTooSmall { budget_mib: u64, cpus: u32, needed_mib: u64 },
     #[error("`obi_process_ctx` needs the BPF file system that OBI uses, mounted at `bpf_fs_root`")]
     NoBpfFileSystem,
+    #[error("memory, network and other events need Linux 5.15 or later")]
+    NoCookies,
+    #[error("this kernel was built without {0}s")]
+    NoSuchProbes(&'static str),
+    #[error(
+        "this machine has no such counter. Most virtual machines have only software events, such as `major-faults`"
+    )]
+    NoCounter,
+    #[error("the kernel has no function `{0}` that can be probed; /proc/kallsyms lists its functions")]
+    NoKernelFunction(String),
+    #[error("the kernel refused a uprobe, for which newer ones ask for CAP_SYS_ADMIN")]
+    UprobeRefused,
+    #[error("{0} places are probed, which is the limit")]
+    TooManyProbes(usize),
     #[error("cannot {action}: {cause}")]
     Kernel { action: &'static str, cause: String },
 }

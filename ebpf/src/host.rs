@@ -68,6 +68,13 @@ pub(crate) fn allows_growing_maps() -> bool {
     numbers(&rustix::system::uname().release().to_string_lossy()) >= Some((6, 1, 0))
 }
 
+/// Distributions backport them, so the version does not tell.
+pub(crate) fn has_cookies() -> bool {
+    use aya::sys::{BpfHelper, is_helper_supported};
+    is_helper_supported(aya::programs::ProgramType::TracePoint, BpfHelper::BPF_FUNC_get_attach_cookie)
+        .unwrap_or(true)
+}
+
 fn numbers(version: &str) -> Option<(u32, u32, u32)> {
     let mut parts = version.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse::<u32>().ok());
     Some((parts.next()??, parts.next()??, parts.next().flatten().unwrap_or(0)))

@@ -30,6 +30,33 @@ pub enum Record<'a> {
         since: Timestamp,
         time: Timestamp,
     },
+    Freed {
+        pid: u32,
+        address: ProcessAddress,
+    },
+    /// A probe fires so often that it has to be detached.
+    TooFast {
+        site: u16,
+    },
+    /// A thread ends because the kernel has killed its process for lack of memory.
+    OutOfMemory {
+        pid: u32,
+    },
+    /// A part of the list that is copied as the process ends.
+    Node {
+        pid: u32,
+        address: ProcessAddress,
+        bytes: &'a [u8],
+    },
+}
+
+/// All but the weight are 0 unless the event is an allocation, and its probe tells them.
+#[derive(Clone, Copy, Debug)]
+pub struct EventWords {
+    pub weight: u64,
+    pub size: u64,
+    pub address: ProcessAddress,
+    pub class: ProcessAddress,
 }
 
 pub struct Sample<'a> {
@@ -56,17 +83,18 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    pub(crate) fn parse(record: &'a [u8]) -> Option<Self> {
+    /// Gives the slot of its buffer too.
+    pub(crate) fn parse(record: &'a [u8], cpu_slots: u16) -> Option<(Self, u16)> {
         let (header, words) = record.split_at_checked(size_of::<SampleHeader>())?;
         let header: &SampleHeader = bytemuck::try_from_bytes(header).ok()?;
         let words: &[u64] = bytemuck::try_cast_slice(words).ok()?;
         let (kernel_frames, rest) = words.split_at_checked(header.kernel_frames.into())?;
         let (user_frames, sections) = rest.split_at_checked(header.user_frames.into())?;
-        Some(Self {
+        let sample = Self {
             trigger: TriggerId(header.trigger),
             pid: header.pid,
             tid: header.tid,
-            cpu: header.cpu,
+            cpu: header.slot % cpu_slots,
             time: Timestamp(header.time),
             incarnation: Incarnation { start_time: Timestamp(header.start_time), exec_id: header.exec_id },
             generation: Generation(header.generation),
@@ -78,7 +106,8 @@ impl<'a> Sample<'a> {
             sections: Sections(sections),
             end: End::from_code(header.end)?,
             snapshot: None,
-        })
+        };
+        Some((sample, header.slot))
     }
 }
 
@@ -104,6 +133,11 @@ impl<'a> Sections<'a> {
     /// The low half of each user frame's, if a runtime has asked for them. One more may follow.
     pub fn stack_pointers(self) -> &'a [u32] {
         self.of(Section::StackPointers as u32).map_or(&[], |(_, words)| bytemuck::cast_slice(words))
+    }
+
+    pub fn event(self) -> Option<EventWords> {
+        let [weight, size, address, class] = *self.of(Section::Event as u32)?.1.first_chunk()?;
+        Some(EventWords { weight, size, address: ProcessAddress(address), class: ProcessAddress(class) })
     }
 
     pub fn raw_frames(self) -> &'a [RawFrame] {

@@ -8,16 +8,20 @@ use aya::programs::perf_event::{
 };
 use aya::programs::{PerfEvent, Program, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
-use profcol_abi::{OpenPair, PinnedMap, ProgramSettings, SharedState};
+use profcol_abi::{ListLayout, OpenPair, PinnedMap, ProgramSettings, SharedState};
 use profcol_sys::{Timestamp, page_size};
 use rustix::process::{Resource, Rlimit};
 
+use crate::probes::{self, Probes};
 use crate::sizes::{self, MAX_GUESSES, MAX_PROCESSES, MapSizes, MemoryLimit};
 use crate::sys::Plain;
-use crate::{Error, KernelTables, Processor, Ring, Source, Trigger, TriggerId, host};
+use crate::{
+    Attachment, Error, KernelTables, Measure, Probe, Processor, Ring, Source, Trigger, TriggerId, host,
+};
 
 static PREALLOCATING: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/preallocating.o"));
 static GROWING: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/growing.o"));
+static WITH_EVENTS: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/events.o"));
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -42,6 +46,8 @@ pub struct Sampler {
     shared: Array<MapData, Plain<SharedState>>,
     switch_chance: Array<MapData, u64>,
     open_pairs: HashMap<MapData, u64, Plain<OpenPair>>,
+    /// It is there if any trigger has events.
+    probes: Option<Probes>,
 }
 
 /// How many of a trigger's records BPF could not write so far.
@@ -51,14 +57,18 @@ pub struct Losses {
     pub ends: u64,
     /// Pairs beyond the number that can be open at once.
     pub untracked: u64,
+    /// Events that came while every buffer of their CPU was in use.
+    pub busy: u64,
+    /// Events that other samples stand for, because they came too often.
+    pub throttled: u64,
 }
 
-fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T, Error> {
+pub(crate) fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T, Error> {
     let map = ebpf.take_map(name).expect("the object that we built has this map");
     T::try_from(map).map_err(Error::during("open a BPF map"))
 }
 
-fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut T
+pub(crate) fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut T
 where
     &'a mut T: TryFrom<&'a mut Program>,
 {
@@ -93,7 +103,15 @@ impl Sampler {
         // Before Linux 5.11 maps count as locked memory. If this fails, creating them says so.
         let _ = rustix::process::setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
 
+        let has_events = settings.triggers.iter().any(|trigger| trigger.measure().is_some());
+        let object = match (has_events, host::allows_growing_maps()) {
+            (true, _) if !host::has_cookies() => return Err(Error::NoCookies),
+            (true, _) => WITH_EVENTS,
+            (false, true) => GROWING,
+            (false, false) => PREALLOCATING,
+        };
         let mut constants = Plain(ProgramSettings {
+            cpu_slots: sizes.cpu_slots.into(),
             namespace_device,
             namespace_inode,
             ring_bytes: sizes.ring_bytes,
@@ -110,6 +128,7 @@ impl Sampler {
             match trigger.source {
                 Source::Clock { .. } => constants.0.clock_trigger = id,
                 Source::ContextSwitch { .. } => constants.0.switch_trigger = id,
+                Source::Events { .. } => {}
             }
         }
         let mut loader = EbpfLoader::new();
@@ -118,13 +137,14 @@ impl Sampler {
             .btf(Some(&btf))
             .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
             .override_global("settings", &constants, true)
-            .map_max_entries("walks", sizes.cpu_slots)
+            .map_max_entries("walks", sizes.walks)
+            .map_max_entries("open_calls", sizes.open_calls)
             .map_max_entries("processes", MAX_PROCESSES)
             .map_max_entries("guesses", MAX_GUESSES + 1)
             .map_max_entries("open_pairs", sizes.open_pairs)
             .map_max_entries("slabs", sizes.slabs)
             .map_max_entries("records", sizes.ring_bytes as u32)
-            .load(if host::allows_growing_maps() { GROWING } else { PREALLOCATING })
+            .load(object)
             .map_err(Error::during("create the BPF maps"))?;
         for trigger in &settings.triggers {
             match trigger.source {
@@ -140,6 +160,12 @@ impl Sampler {
                         .attach("sched_switch")
                         .map_err(Error::during("attach to the scheduler's tracepoint"))?;
                 }
+                Source::Events { measure: Measure::Allocation, .. } => {
+                    // Verifying it when the first process comes would hold up the ring.
+                    probes::load_program(&mut ebpf, "on_probe")?;
+                    probes::watch_endings(&mut ebpf)?;
+                }
+                Source::Events { .. } => {}
             }
         }
 
@@ -148,11 +174,12 @@ impl Sampler {
             take_map(&mut ebpf, "processes")?,
             take_map(&mut ebpf, "guesses")?,
         );
-        let ring = Ring::new(take_map(&mut ebpf, "records")?);
+        let ring = Ring::new(take_map(&mut ebpf, "records")?, sizes.cpu_slots as u16);
         let sampler = Self {
             shared: take_map(&mut ebpf, "shared")?,
             switch_chance: take_map(&mut ebpf, "switch_chance")?,
             open_pairs: take_map(&mut ebpf, "open_pairs")?,
+            probes: has_events.then(|| Probes::new(&mut ebpf, settings.only_pid)).transpose()?,
             ebpf,
             triggers: settings.triggers.clone(),
             sizes,
@@ -163,7 +190,10 @@ impl Sampler {
 
     /// From now on clocks tick on exactly these CPUs. Without any, every trigger rests.
     pub fn sample_on(&mut self, cpus: &[u32]) -> Result<(), Error> {
-        self.triggers.clone().iter().try_for_each(|trigger| match trigger.source {
+        self.probes.iter_mut().try_for_each(|probes| probes.set_on_duty(!cpus.is_empty()))?;
+        let sources: Vec<_> = self.triggers.iter().map(|trigger| trigger.source).collect();
+        sources.into_iter().try_for_each(|source| match source {
+            Source::Events { .. } => Ok(()),
             Source::Clock { period } => self.tick_on(cpus, period),
             Source::ContextSwitch { chance } => {
                 let share = if cpus.is_empty() { 0 } else { (chance * 2f64.powi(32)) as u64 };
@@ -172,6 +202,23 @@ impl Sampler {
                     .map_err(Error::during("set the share of context switches"))
             }
         })
+    }
+
+    /// For a trigger that has events. Counters count on `cpus`.
+    pub fn attach(
+        &mut self,
+        trigger: TriggerId,
+        probes: &[Probe],
+        cpus: &[u32],
+    ) -> Result<Attachment, Error> {
+        let source = self.triggers[usize::from(trigger.0)].source;
+        let all = self.probes.as_mut().expect("a trigger has events");
+        all.attach(&mut self.ebpf, (trigger, source), probes, cpus)
+    }
+
+    /// Has BPF send a list's nodes as the process ends, or with no list takes that back.
+    pub fn copy_at_the_end(&mut self, pid: u32, list: Option<ListLayout>) {
+        self.probes.iter_mut().for_each(|probes| probes.copy_at_the_end(pid, list));
     }
 
     /// Drops the clocks of CPUs whose events have died, so that the next `sample_on` starts new ones.
@@ -208,6 +255,12 @@ impl Sampler {
 
     pub fn losses(&self, TriggerId(id): TriggerId) -> Losses {
         let (state, id) = (self.shared.get(&0, 0).map(|state| state.0).unwrap_or_default(), usize::from(id));
-        Losses { samples: state.lost[id], ends: state.lost_ends[id], untracked: state.untracked[id] }
+        Losses {
+            samples: state.lost[id],
+            ends: state.lost_ends[id],
+            untracked: state.untracked[id],
+            busy: state.busy[id],
+            throttled: state.throttled[id],
+        }
     }
 }

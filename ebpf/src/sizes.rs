@@ -1,16 +1,15 @@
 //! How the kernel's share of the memory is divided among the maps.
 
-use profcol_abi::Walk;
+use profcol_abi::{EVENT_WALKS_PER_CPU, MAX_SITES, SiteState, Walk};
 
 use crate::tables::SLAB_BYTES;
-use crate::trigger::{Source, Trigger};
+use crate::trigger::{Measure, Source, Trigger};
 use crate::{Error, sideband};
 
 pub(crate) const MAX_PROCESSES: u32 = 8192;
 pub const MAX_GUESSES: u32 = 256;
 const MAX_OPEN_PAIRS: u32 = 16_384;
 const MIB: u64 = 1 << 20;
-const BYTES_PER_CPU: u64 = size_of::<Walk>() as u64;
 /// A preallocated hash entry, with the kernel's own fields and its bucket.
 const BYTES_PER_PROCESS: u64 = 120;
 const BYTES_PER_PAIR: u64 = 88;
@@ -34,7 +33,9 @@ pub(crate) struct MapSizes {
     pub slabs: u32,
     /// CPUs with lower numbers can be sampled.
     pub cpu_slots: u32,
+    pub walks: u32,
     pub open_pairs: u32,
+    pub open_calls: u32,
 }
 
 fn ring_bytes_for(trigger: &Trigger, cpus: u32) -> u64 {
@@ -44,6 +45,7 @@ fn ring_bytes_for(trigger: &Trigger, cpus: u32) -> u64 {
             ((2048.0 * f64::from(cpus) / period.as_secs_f64()) as u64).next_power_of_two()
         }
         Source::ContextSwitch { .. } => 4 * MIB,
+        Source::Events { .. } => 8 * MIB,
     }
 }
 
@@ -54,14 +56,19 @@ pub(crate) fn divide(
     possible: u32,
 ) -> Result<MapSizes, Error> {
     let (cpus, in_use) = (online.len() as u32, online.last().map_or(1, |last| last + 1));
+    let has_events = triggers.iter().any(|trigger| trigger.measure().is_some());
+    let (walks_per_cpu, of_sites) =
+        if has_events { (1 + EVENT_WALKS_PER_CPU, size_of::<[SiteState; MAX_SITES]>()) } else { (1, 0) };
+    let bytes_per_cpu = (walks_per_cpu * size_of::<Walk>() + of_sites) as u64;
     // Virtual machines announce hundreds of CPUs that never come, so those get at most a quarter.
-    let cpu_slots = possible.min((limit.bytes / 4 / BYTES_PER_CPU) as u32).max(in_use);
-    let has_pairs = triggers.iter().any(|trigger| trigger.share_of_pairs().is_some());
-    let open_pairs = if has_pairs { MAX_OPEN_PAIRS } else { 1 };
-    let fixed = BYTES_PER_CPU * u64::from(cpu_slots)
+    let cpu_slots = possible.min((limit.bytes / 4 / bytes_per_cpu) as u32).max(in_use);
+    let pairs_for = |needs: fn(&Trigger) -> bool| if triggers.iter().any(needs) { MAX_OPEN_PAIRS } else { 1 };
+    let (open_pairs, open_calls) =
+        (pairs_for(Trigger::is_of_waits), pairs_for(|it| it.measure() == Some(Measure::Duration)));
+    let fixed = bytes_per_cpu * u64::from(cpu_slots)
         + sideband::buffer_bytes(cpus) as u64 * u64::from(cpus)
         + BYTES_PER_PROCESS * u64::from(MAX_PROCESSES)
-        + BYTES_PER_PAIR * u64::from(open_pairs);
+        + BYTES_PER_PAIR * u64::from(open_pairs + open_calls);
     let least = if limit.may_grow { fixed + USEFUL_REST_BYTES } else { 0 };
     let rest = limit.bytes.max(least).saturating_sub(fixed);
     let wanted = triggers.iter().map(|trigger| ring_bytes_for(trigger, cpus)).max().unwrap_or(0);
@@ -70,7 +77,8 @@ pub(crate) fn divide(
     let ring_bytes = limit.ring_bytes.unwrap_or(wanted).clamp(for_stack_copies, largest);
     match rest.checked_sub(ring_bytes).filter(|tables| *tables >= MIN_TABLE_BYTES) {
         Some(tables) => {
-            Ok(MapSizes { ring_bytes, slabs: (tables / SLAB_BYTES) as u32, cpu_slots, open_pairs })
+            let (slabs, walks) = ((tables / SLAB_BYTES) as u32, cpu_slots * walks_per_cpu as u32);
+            Ok(MapSizes { ring_bytes, slabs, cpu_slots, walks, open_pairs, open_calls })
         }
         None => {
             let needed_mib = ((fixed + MIN_TABLE_BYTES) * 3 / 2).div_ceil(MIB);
@@ -87,7 +95,7 @@ mod tests {
 
     fn sizes(mib: u64, may_grow: bool, cpus: u32, possible: u32) -> Result<MapSizes, Error> {
         let source = Source::Clock { period: Duration::from_secs(1) / 19 };
-        let trigger = Trigger { source, sample_type: [""; 2], period_type: [""; 2] };
+        let trigger = Trigger::new(source, "", [""; 2]);
         let limit = MemoryLimit { bytes: mib * MIB, may_grow, ring_bytes: None };
         divide(limit, &[trigger], &Vec::from_iter(0..cpus), possible)
     }

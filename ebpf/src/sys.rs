@@ -29,6 +29,34 @@ fn owned_fd(result: libc::c_long) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
 }
 
+/// Without a `pid` it is for every process, and without a `cpu` for every CPU.
+pub(crate) fn open_event(
+    mut attributes: perf_event_attr,
+    pid: Option<u32>,
+    cpu: Option<u32>,
+) -> io::Result<OwnedFd> {
+    attributes.size = size_of::<perf_event_attr>() as u32;
+    let [pid, cpu] = [pid, cpu].map(|number| number.map_or(-1, |number| number as i32));
+    // SAFETY: the kernel reads `attributes.size` bytes, checks any pointer among them, and keeps none.
+    let result = unsafe {
+        perf_event_open_sys::perf_event_open(&mut attributes, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC.into())
+    };
+    owned_fd(result.into())
+}
+
+/// The link keeps the event open. aya gives cookies to uprobes alone, and knows no semaphores.
+pub(crate) fn link_to_event(
+    program: BorrowedFd<'_>,
+    event: BorrowedFd<'_>,
+    cookie: u32,
+) -> io::Result<OwnedFd> {
+    const LINK_CREATE: libc::c_int = 28;
+    const PERF_EVENT: u32 = 41;
+    let request = [program.as_raw_fd() as u32, event.as_raw_fd() as u32, PERF_EVENT, 0, cookie, 0];
+    // SAFETY: the kernel reads the request, whose size it is given.
+    owned_fd(unsafe { libc::syscall(libc::SYS_bpf, LINK_CREATE, request.as_ptr(), size_of_val(&request)) })
+}
+
 /// The length of each function of the loaded BPF programs, by its address. Listing them needs `CAP_SYS_ADMIN`.
 pub fn bpf_function_lengths() -> foldhash::HashMap<u64, u32> {
     const GET_INFO: libc::c_int = 15;
@@ -88,19 +116,8 @@ impl PerfBuffer {
     const TAIL: usize = std::mem::offset_of!(perf_event_mmap_page, data_tail);
 
     /// `bytes` is a power of two, and at least a page.
-    pub fn open(mut attributes: perf_event_attr, cpu: u32, bytes: usize) -> Result<Self, Error> {
-        attributes.size = size_of::<perf_event_attr>() as u32;
-        // SAFETY: the kernel reads `attributes.size` bytes and keeps no pointer.
-        let result = unsafe {
-            perf_event_open_sys::perf_event_open(
-                &mut attributes,
-                -1,
-                cpu as i32,
-                -1,
-                PERF_FLAG_FD_CLOEXEC.into(),
-            )
-        };
-        let fd = owned_fd(result.into()).map_err(Error::opening_events)?;
+    pub fn open(attributes: perf_event_attr, cpu: u32, bytes: usize) -> Result<Self, Error> {
+        let fd = open_event(attributes, None, Some(cpu)).map_err(Error::opening_events)?;
         let memory =
             SharedMemory::map(fd.as_fd(), page_size() + bytes).map_err(|error| match error.kind() {
                 io::ErrorKind::PermissionDenied => Error::NoLockedMemory,

@@ -61,6 +61,14 @@ impl Contents {
         }
     }
 
+    /// A path by which the kernel finds the file while it is open, whatever has become of its name.
+    pub fn path(&self) -> Option<String> {
+        match self {
+            Self::File(handle) => handle.path(),
+            Self::Memory(_) => None,
+        }
+    }
+
     pub(crate) fn growth(&self) -> Option<Growth> {
         match self {
             Self::File(handle) => handle.growth(),

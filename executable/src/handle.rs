@@ -78,6 +78,11 @@ impl Handle {
         self.growth().is_some_and(|now| now.changed_unix_nano == self.identity.changed_unix_nano)
     }
 
+    /// Leads to this very file for as long as the handle lives.
+    pub(crate) fn path(&self) -> Option<String> {
+        Some(format!("/proc/self/fd/{}", self.file.as_ref()?.as_raw_fd()))
+    }
+
     pub(crate) fn failed_reads(&self) -> u64 {
         self.failed_reads.load(Relaxed)
     }

@@ -116,6 +116,11 @@ impl Store {
         Some(entry.executable.clone())
     }
 
+    /// Unlike [`Self::get`], it does not keep the file open for longer.
+    pub fn peek(&self, id: FileId) -> Option<Arc<Executable>> {
+        self.files().by_id.get(&id).map(|entry| entry.executable.clone())
+    }
+
     pub fn contains(&self, id: FileId) -> bool {
         self.files().by_id.contains_key(&id)
     }

@@ -13,6 +13,10 @@ pub const UNKNOWN_SERVICE: &str = "unknown_service";
 pub const SPAN_ID: &str = "span_id";
 /// Of a process: why a runtime's frames lack names or callers, and the cure.
 pub const RUNTIME_PROBLEM: &str = "profcol.runtime.problem";
+/// Of a process, in the report that has its last heap.
+pub const OOM_KILLED: &str = "profcol.oom_killed";
+/// Of a profile: the probe or counter that it comes from.
+pub const EVENT: &str = "profcol.event";
 pub const SPAN_NAME: &str = "span.name";
 pub const ROOT_SPAN_NAME: &str = "span.root.name";
 pub const THREAD_ID: &str = "thread.id";

@@ -16,6 +16,8 @@ pub struct Budget {
     pub unwind_source: u64,
     /// What is remembered of processes and of their runtimes' code.
     pub processes: usize,
+    /// The allocations that have not been freed. It is taken from `processes` if memory is profiled.
+    pub live_allocations: usize,
     /// The report that is being collected.
     pub report: usize,
     /// The reports that the pipeline has not taken yet.
@@ -35,6 +37,7 @@ impl Budget {
             kernel_may_grow: limit_mib.or(kernel_mib).is_none(),
             unwind_source: heap * 3 / 16,
             processes: (heap / 4) as usize,
+            live_allocations: 0,
             report: (heap / 16) as usize,
             under_way: (heap / 8).min(1 << 30) as u32,
         }

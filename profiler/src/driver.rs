@@ -6,14 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use profcol_abi::WAKEUP_INTERVAL_NS;
-use profcol_ebpf::{Events, KernelTables, Losses, MemoryLimit, Ring, Sampler, Sideband, TriggerId};
-use profcol_executable::Store;
+use profcol_ebpf::{
+    Events, KernelTables, Losses, Measure, MemoryLimit, Ring, Sampler, Sideband, Trigger, TriggerId,
+};
+use profcol_executable::{Executable, Handle, Store};
 use profcol_process::SystemProcfs;
 use profcol_runtime::RUNTIMES;
 use profcol_sys::{Clock, SystemClock, Timestamp};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 
+use crate::events::Attachments;
+use crate::heaps::Request;
 use crate::report::KernelSymbols;
 use crate::stages::Stages;
 use crate::world::World;
@@ -37,6 +41,8 @@ pub enum StartError {
     Kernel(#[from] profcol_ebpf::Error),
     #[error("no CPU in `pin_cpu_ids` is online")]
     NoCpu,
+    #[error("cannot sample {0}: {1}")]
+    Event(String, String),
 }
 
 /// What a [`World`] borrows.
@@ -65,6 +71,9 @@ pub struct Profiler {
     settings: Rc<Settings>,
     selector: Option<Rc<dyn Selector>>,
     sampler: Sampler,
+    attachments: Attachments,
+    /// It is held so that its probes stay.
+    malloc_sampler: Option<Arc<Executable>>,
     ring: Ring,
     host: Host,
     stages: Stages,
@@ -102,8 +111,7 @@ impl Profiler {
         let files = rustix::process::getrlimit(Resource::Nofile);
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-        let kernel =
-            KernelSymbols::read(settings.triggers.iter().any(|trigger| trigger.share_of_pairs().is_some()));
+        let kernel = KernelSymbols::read(settings.triggers.iter().any(Trigger::is_of_waits));
         let mut host = Host { tables, sideband: Sideband::default(), sink };
         let mut profiler = Self {
             stages: Stages::new(settings.clone(), selector.clone(), store, kernel, &mut host.world()),
@@ -111,6 +119,8 @@ impl Profiler {
             settings,
             selector,
             sampler,
+            attachments: Attachments::default(),
+            malloc_sampler: None,
             ring,
             host,
             is_on_duty: false,
@@ -119,8 +129,60 @@ impl Profiler {
         };
         profiler.decide_duty();
         profiler.follow_cpus()?;
+        profiler.attach_events()?;
         profcol_sys::heap::release_free_memory();
         Ok(profiler)
+    }
+
+    fn attach_events(&mut self) -> Result<(), StartError> {
+        let store = self.stages.opener.store();
+        if let Some((trigger, path)) =
+            self.settings.memory.as_ref().and_then(|it| Some((it.trigger, it.sampler.as_ref()?)))
+        {
+            let file = std::fs::File::open(path)
+                .and_then(Handle::new)
+                .map_err(Into::into)
+                .and_then(|it| store.add_file(it));
+            let file =
+                file.map_err(|error| StartError::Event(path.display().to_string(), error.to_string()))?;
+            let probes = profcol_runtime::probes_of_sampler(&file).unwrap_or_default();
+            self.attachments.want_allocations(trigger, file.id, probes, "the sampler of malloc".to_owned());
+            self.malloc_sampler = Some(file);
+        }
+        let attached = self.attachments.attach_all(&self.settings.events, &mut self.sampler, store);
+        attached.map_err(|(name, cause)| StartError::Event(name, cause))?;
+        if let Follow::Processes(pids) | Follow::Families(pids) = &self.settings.follow {
+            pids.iter().for_each(|pid| self.stages.adopt(*pid, &mut self.host.world()));
+        }
+        self.tend_probes(SystemClock.now(), false);
+        Ok(())
+    }
+
+    /// Does what the stages have asked for. A `thorough` look also sees which files have changed or gone.
+    fn tend_probes(&mut self, now: Timestamp, mut thorough: bool) {
+        for site in self.stages.too_fast.drain(..) {
+            if let Some(trigger) = self.attachments.detach(site, now) {
+                self.host.sink.count(Counter::Detached(trigger), 1);
+                thorough = true;
+            }
+        }
+        if let Some((heaps, memory)) = self.stages.heaps.as_mut().zip(self.settings.memory.as_ref()) {
+            for request in heaps.requests.drain(..) {
+                match request {
+                    Request::Probes { file, probes, program } => {
+                        thorough |= self.attachments.want_allocations(memory.trigger, file, probes, program);
+                    }
+                    Request::CopyAtTheEnd { pid, list } => self.sampler.copy_at_the_end(pid, list),
+                }
+            }
+        }
+        if thorough {
+            self.attachments.refresh(now, &mut self.sampler, self.stages.opener.store());
+            self.stages
+                .heaps
+                .iter_mut()
+                .for_each(|heaps| heaps.set_unwatched(self.attachments.unwatched_files().collect()));
+        }
     }
 
     /// A sentence for each thing that profiles will lack on this host.
@@ -152,6 +214,7 @@ impl Profiler {
         let mut cpus = profcol_ebpf::online_cpus()?;
         self.host.sideband.listen_on(&cpus)?;
         cpus.retain(|cpu| self.settings.cpus.as_ref().is_none_or(|wanted| wanted.contains(cpu)));
+        self.attachments.count_on(&cpus, !dead.is_empty());
         self.sampler.sample_on(if self.is_on_duty { &cpus } else { &[] })?;
         if cpus.is_empty() { Err(StartError::NoCpu) } else { Ok(()) }
     }
@@ -177,7 +240,7 @@ impl Profiler {
                 self.stages.tracker.select_anew(&mut self.host.tables);
             }
             if now >= next_report {
-                self.end_interval(now);
+                self.end_interval(now, false);
                 next_report = now + jittered_interval();
             }
             if now >= next_duty {
@@ -193,7 +256,7 @@ impl Profiler {
         let _ = self.sampler.sample_on(&[]);
         let now = SystemClock.now();
         self.drain(now);
-        self.end_interval(now);
+        self.end_interval(now, true);
     }
 
     fn drain_interval(&self, now: Timestamp, last: Wakeup) -> Duration {
@@ -230,27 +293,37 @@ impl Profiler {
         let world = &mut self.host.world();
         self.ring.drain(now, |record| self.stages.handle(record, world));
         self.stages.replay_until(now - SAMPLE_DELAY, world);
-        if now >= self.next_budget_check {
+        let is_check_due = now >= self.next_budget_check;
+        if is_check_due {
             self.next_budget_check = now + BUDGET_INTERVAL;
             self.stages.keep_within_budget(world);
         }
+        self.tend_probes(now, is_check_due);
     }
 
-    fn end_interval(&mut self, now: Timestamp) {
-        for (trigger, counted) in (0..).map(TriggerId).zip(&mut self.losses) {
-            let before = std::mem::replace(counted, self.sampler.losses(trigger));
-            let [samples, ends, untracked] = [
-                counted.samples.saturating_sub(before.samples),
-                counted.ends.saturating_sub(before.ends),
-                counted.untracked.saturating_sub(before.untracked),
-            ];
-            for (loss, amount) in
-                [(Loss::RingFull, samples), (Loss::EndOfPair, ends), (Loss::TooManyPairs, untracked)]
-            {
-                self.host.sink.count(Counter::Lost(trigger, loss), amount as usize);
+    fn end_interval(&mut self, now: Timestamp, is_last: bool) {
+        for ((id, trigger), counted) in
+            (0..).map(TriggerId).zip(&self.settings.triggers).zip(&mut self.losses)
+        {
+            let before = std::mem::replace(counted, self.sampler.losses(id));
+            let since_then = |field: fn(&Losses) -> u64| field(counted).saturating_sub(field(&before));
+            let (samples, ends) = (since_then(|it| it.samples), since_then(|it| it.ends));
+            for (counter, amount) in [
+                (Counter::Lost(id, Loss::RingFull), samples),
+                (Counter::Lost(id, Loss::EndOfPair), ends),
+                (Counter::Lost(id, Loss::TooManyPairs), since_then(|it| it.untracked)),
+                (Counter::Lost(id, Loss::Busy), since_then(|it| it.busy)),
+                (Counter::Throttled(id), since_then(|it| it.throttled)),
+            ] {
+                self.host.sink.count(counter, amount as usize);
             }
-            if ends > 0 {
-                self.stages.reports.keep_pairs(&self.sampler.open_pairs());
+            if before.throttled == 0 && counted.throttled > 0 {
+                tracing::info!(event = %trigger.name, "an event comes so often that it is throttled: each sample stands for several");
+            }
+            if ends > 0 && trigger.is_of_waits() {
+                self.stages.reports.keep_waits(id, &self.sampler.open_pairs());
+            } else if ends > 0 && trigger.measure() == Some(Measure::Allocation) {
+                self.stages.heaps.iter_mut().for_each(|heaps| heaps.forget_allocations());
             }
             // A recording says so in its summary.
             if samples + ends > 0 && self.settings.recording_ring_bytes.is_none() {
@@ -260,7 +333,7 @@ impl Profiler {
                 );
             }
         }
-        self.stages.reports.end_interval(now, &self.host.world());
+        self.stages.end_interval(now, is_last, &self.host.world());
     }
 
     fn upkeep(&mut self, now: Timestamp) {

@@ -28,6 +28,7 @@ pub(crate) struct Identity {
     pub from_context: RefCell<Option<Attributes>>,
     /// Why the frames of its runtimes lack names or callers, and the cure.
     pub runtime_problem: RefCell<Option<String>>,
+    pub is_oom_killed: Cell<bool>,
     /// The number of the last report that used it, and its position there.
     pub in_report: Cell<(u64, usize)>,
 }
@@ -80,6 +81,7 @@ impl Identity {
             from_runtime: RefCell::default(),
             from_context: RefCell::default(),
             runtime_problem: RefCell::default(),
+            is_oom_killed: Cell::default(),
             in_report: Cell::default(),
         }
     }
@@ -99,6 +101,9 @@ impl Identity {
             .borrow()
             .iter()
             .for_each(|problem| attributes.set(keys::RUNTIME_PROBLEM, &**problem));
+        if self.is_oom_killed.get() {
+            attributes.set(keys::OOM_KILLED, true);
+        }
         // A program that runs itself again, or runs an open file, has only a name in `/proc`.
         let is_telling = |name: &String| name != "exe" && !name.bytes().all(|byte| byte.is_ascii_digit());
         let program = self.started_as.clone().filter(is_telling).unwrap_or_else(|| self.program());

@@ -7,8 +7,10 @@ mod budget;
 mod claimed;
 mod code;
 mod driver;
+mod events;
 mod explain;
 mod followed;
+mod heaps;
 mod identity;
 mod process;
 mod publisher;
@@ -28,8 +30,9 @@ mod world;
 
 pub use budget::{Budget, MIN_HEAP_MIB};
 pub use driver::{Profiler, StartError};
+pub use events::{Counted, Event, Origin, Weight};
 pub use explain::{Facts, MappingFacts};
 #[cfg(feature = "testing")]
 pub use replay::{Outcome, Replay};
-pub use settings::{Follow, Selector, Settings, cpu_trigger, off_cpu_trigger};
+pub use settings::{Follow, Memory, Selector, Settings, cpu_trigger, off_cpu_trigger};
 pub use world::{Counter, Gauge, Loss, Sink};

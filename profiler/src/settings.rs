@@ -1,11 +1,12 @@
 //! What the profiler is told by whoever runs it.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use profcol_ebpf::{Source, Trigger};
+use profcol_ebpf::{Measure, Source, Trigger, TriggerId};
 use profcol_model::{Attributes, keys};
 
-use crate::Budget;
+use crate::{Budget, Event};
 
 /// Which of the PID namespace's processes are sampled.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,9 +53,22 @@ pub trait Selector {
 }
 
 #[derive(Clone, Debug)]
+pub struct Memory {
+    pub(crate) trigger: TriggerId,
+    /// Between two readings of what is in use.
+    pub(crate) interval: Duration,
+    /// For a recording, which is to show how each process ended up, and not a mean.
+    pub reports_only_the_last: bool,
+    /// A library that is probed from the start, so that no process's first allocations are missed.
+    pub sampler: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
 pub struct Settings {
     pub budget: Budget,
     pub triggers: Vec<Trigger>,
+    pub events: Vec<(TriggerId, Event)>,
+    pub memory: Option<Memory>,
     pub follow: Follow,
     /// Nothing stands for all.
     pub cpus: Option<Vec<u32>>,
@@ -78,12 +92,41 @@ pub struct Settings {
     pub runtimes: profcol_runtime::Options,
 }
 
-#[cfg(feature = "testing")]
 impl Settings {
+    fn add_trigger(&mut self, trigger: Trigger) -> TriggerId {
+        self.triggers.push(trigger);
+        TriggerId(self.triggers.len() as u8 - 1)
+    }
+
+    pub fn add_event(&mut self, event: Event) {
+        let trigger = self.add_trigger(event.trigger());
+        self.events.push((trigger, event));
+    }
+
+    pub fn add_memory(&mut self, interval: Duration, samples_per_second: u32) {
+        let source = Source::Events { measure: Measure::Allocation, period: 1, samples_per_second };
+        let types = [
+            ["alloc_space", "bytes"],
+            ["alloc_objects", "count"],
+            ["inuse_space", "bytes"],
+            ["inuse_objects", "count"],
+        ];
+        let sample_types = types.map(|it| it.map(str::to_owned)).into();
+        let trigger =
+            self.add_trigger(Trigger { sample_types, ..Trigger::new(source, "memory", ["space", "bytes"]) });
+        self.memory = Some(Memory { trigger, interval, reports_only_the_last: false, sampler: None });
+        self.runtimes.profiles_memory = true;
+        self.budget.live_allocations = self.budget.processes / 3;
+        self.budget.processes -= self.budget.live_allocations;
+    }
+
+    #[cfg(feature = "testing")]
     pub fn for_tests(triggers: Vec<Trigger>, follow: Follow) -> Self {
         Self {
             budget: Budget::new(None, None, u64::MAX),
             triggers,
+            events: Vec::new(),
+            memory: None,
             follow,
             cpus: None,
             min_process_age: Duration::ZERO,
@@ -103,15 +146,13 @@ impl Settings {
 }
 
 pub fn cpu_trigger(samples_per_second: u32) -> Trigger {
+    let source = Source::Clock { period: Duration::from_secs(1) / samples_per_second };
     Trigger {
-        source: Source::Clock { period: Duration::from_secs(1) / samples_per_second },
-        sample_type: ["samples", "count"],
-        period_type: ["cpu", "nanoseconds"],
+        period_type: ["cpu", "nanoseconds"].map(str::to_owned),
+        ..Trigger::new(source, "cpu", ["samples", "count"])
     }
 }
 
 pub fn off_cpu_trigger(chance: f64) -> Trigger {
-    // Backends need a period's type even where there is no period.
-    let nanoseconds = [keys::OFF_CPU, "nanoseconds"];
-    Trigger { source: Source::ContextSwitch { chance }, sample_type: nanoseconds, period_type: nanoseconds }
+    Trigger::new(Source::ContextSwitch { chance }, keys::OFF_CPU, [keys::OFF_CPU, "nanoseconds"])
 }

@@ -4,14 +4,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use profcol_abi::{End, PAGE_BYTES};
-use profcol_ebpf::{Change, Record, Sample};
+use profcol_ebpf::{Change, Measure, Record, Sample};
 use profcol_executable::Store;
 use profcol_sys::Timestamp;
 
 use crate::code::Opener;
+use crate::heaps::Heaps;
 use crate::process::{InBpf, Subject};
 use crate::publisher::Publisher;
-use crate::report::{KernelSymbols, ReportBuilder, ResolvedSample};
+use crate::report::{KernelSymbols, ReportBuilder, ResolvedSample, Thread};
 use crate::runtimes::Runtimes;
 use crate::tables::{Rules, TableCache};
 use crate::tracker::{ProcessTracker, has_user_stack};
@@ -28,6 +29,10 @@ pub(crate) struct Stages {
     pub runtimes: Runtimes,
     pub reports: ReportBuilder,
     pub opener: Opener,
+    /// It is there if memory is profiled.
+    pub heaps: Option<Heaps>,
+    /// The sites of probes that have asked to be detached.
+    pub too_fast: Vec<u16>,
     publisher: Publisher,
     /// What the processes took when they were last measured, and a guess at what has been added since.
     likely_process_bytes: usize,
@@ -52,6 +57,8 @@ impl Stages {
             runtimes,
             reports: ReportBuilder::new(settings.clone(), kernel, world.clock.now()),
             opener: Opener::new(store),
+            heaps: settings.memory.clone().map(|memory| Heaps::new(memory, settings.budget.live_allocations)),
+            too_fast: Vec::new(),
             likely_process_bytes: 0,
             settings,
         }
@@ -60,8 +67,32 @@ impl Stages {
     pub fn handle(&mut self, record: Record<'_>, world: &mut World<'_>) {
         match record {
             Record::Sample(sample) => self.take(sample, world),
-            Record::PairEnd { tid, since, time, .. } => self.reports.end_pair(tid, since, time, world),
+            Record::PairEnd { trigger, tid, since, time } => {
+                self.reports.end_pair((trigger, tid), since, time, world)
+            }
+            Record::TooFast { site } => self.too_fast.push(site),
+            Record::Freed { pid, address } => self.heaps.iter_mut().for_each(|it| it.free(pid, address)),
+            Record::OutOfMemory { pid } => self.heaps.iter_mut().for_each(|it| it.note_oom_kill(pid)),
+            Record::Node { pid, address, bytes } => {
+                self.heaps.iter_mut().for_each(|it| it.add_node(pid, address, bytes))
+            }
         }
+    }
+
+    /// Looks at a process's heap without waiting for a sample, which an idle one does not give.
+    pub fn adopt(&mut self, pid: u32, world: &mut World<'_>) {
+        let Some(heaps) = &mut self.heaps else { return };
+        let (subject, process) = (&Subject::new(pid, pid, world.clock.now()), self.tracker.get(pid));
+        self.runtimes.look(process, subject, &mut self.opener, world);
+        let identity = process.identify(subject, &self.settings.exported_variables, world);
+        heaps.examine(process, &identity, subject.time, self.opener.store(), world);
+    }
+
+    pub fn end_interval(&mut self, now: Timestamp, is_last: bool, world: &World<'_>) {
+        if let Some(heaps) = &mut self.heaps {
+            heaps.report(now, is_last, &self.tracker, &mut self.reports, world);
+        }
+        self.reports.end_interval(now, world);
     }
 
     pub fn replay_until(&mut self, time: Timestamp, world: &mut World<'_>) {
@@ -82,8 +113,18 @@ impl Stages {
 
     fn take(&mut self, sample: &Sample<'_>, world: &mut World<'_>) {
         self.replay_until(sample.time, world);
-        let Self { settings, tracker, unwinder, runtimes, reports, opener, publisher, likely_process_bytes } =
-            self;
+        let Self {
+            settings,
+            tracker,
+            unwinder,
+            runtimes,
+            reports,
+            opener,
+            heaps,
+            publisher,
+            likely_process_bytes,
+            ..
+        } = self;
         let subject = &Subject::new(sample.pid, sample.tid, sample.time);
         let Some(process) = tracker.track(sample, subject, world) else { return };
         let (bytes_before, has_missed) = (process.rough_bytes(), sample.end == End::NotLoaded);
@@ -92,10 +133,8 @@ impl Stages {
         }
 
         // The walk needs the runtimes' claims. It may have tables to compile, for which BPF should not wait.
-        if has_user_stack(sample)
-            && process.runtimes.is_due(sample.time)
-            && runtimes.look(process, subject, opener, world)
-        {
+        let mut looks = has_user_stack(sample) && process.runtimes.is_due(sample.time);
+        if looks && runtimes.look(process, subject, opener, world) {
             publisher.publish(process, world);
         }
         let (mut stack, mut end) = unwinder.unwind(sample, subject, process, opener, world);
@@ -105,11 +144,16 @@ impl Stages {
         // The walk may have found code that was unknown.
         if has_user_stack(sample) && process.runtimes.is_due(sample.time) {
             runtimes.look(process, subject, opener, world);
+            looks = true;
         }
         if process.is_outdated_in_bpf || (has_missed && matches!(process.in_bpf, InBpf::Unknown)) {
             publisher.publish(process, world);
         }
-        let resolved = runtimes.resolve(process, subject, sample.sections, (&mut stack, &mut end), world);
+        let measure = settings.triggers[usize::from(sample.trigger.0)].measure();
+        let event = measure.and_then(|_| sample.sections.event());
+        let allocated = event.filter(|_| measure == Some(Measure::Allocation)).map(|event| event.class);
+        let resolved =
+            runtimes.resolve(process, subject, (sample.sections, allocated), (&mut stack, &mut end), world);
 
         *likely_process_bytes += process.rough_bytes().saturating_sub(bytes_before);
         if resolved.unnamed > 0 {
@@ -123,12 +167,13 @@ impl Stages {
             && stack.frames.last().is_some_and(|last| !process.knows_code_at(*last, sample.time));
         let identity = process.identify(subject, &settings.exported_variables, world);
         runtimes.note_problems(process, &identity, subject, world);
+        if let Some(heaps) = heaps.as_mut().filter(|_| looks) {
+            heaps.examine(process, &identity, sample.time, opener.store(), world);
+        }
         let resolved = ResolvedSample {
             trigger: sample.trigger,
             identity,
-            tid: sample.tid,
-            cpu: sample.cpu,
-            thread_name: *sample.thread_name,
+            thread: Some(Thread { tid: sample.tid, cpu: sample.cpu, name: *sample.thread_name }),
             kernel_frames: sample.kernel_frames.to_vec(),
             user_frames: stack.frames,
             runtime_frames: resolved.frames,
@@ -138,7 +183,12 @@ impl Stages {
             span: resolved.span.and_then(Result::ok),
             labels: resolved.labels,
         };
-        reports.add(resolved, sample.time, world);
+        let allocation = reports.add(resolved, event, sample.time, world).zip(event);
+        if let (Some(heaps), Some((resolved, event))) =
+            (heaps, allocation.filter(|(_, event)| event.address.0 != 0))
+        {
+            heaps.allocate(process, resolved, event, sample.time, world);
+        }
     }
 
     /// A process that is left out gives no samples, so a context that it publishes has to be looked for.

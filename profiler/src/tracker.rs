@@ -41,6 +41,10 @@ impl ProcessTracker {
         self.processes.entry(pid).or_insert_with(|| Process::unseen(pid, self.missed_until))
     }
 
+    pub fn find(&self, pid: u32) -> Option<&Process> {
+        self.processes.get(&pid)
+    }
+
     pub fn living(&mut self) -> impl Iterator<Item = &mut Process> {
         self.processes.values_mut().filter(|process| process.life != Life::Gone)
     }

@@ -33,6 +33,10 @@ pub trait Sink {
 pub enum Counter {
     Taken(TriggerId),
     Lost(TriggerId, Loss),
+    /// Events that other samples stand for, because they came too often.
+    Throttled(TriggerId),
+    Detached(TriggerId),
+    LiveAllocationsThinned,
     Incomplete(End),
     FinishedInUserSpace,
     CrossChecksAgreed,
@@ -53,6 +57,8 @@ pub enum Loss {
     /// The ring had no room for the end of a pair.
     EndOfPair,
     TooManyPairs,
+    /// Every buffer of the CPU was in use.
+    Busy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,4 +66,5 @@ pub enum Gauge {
     TableBytes,
     Processes,
     ProcessBytes,
+    LiveAllocations,
 }

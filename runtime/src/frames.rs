@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use profcol_abi::RawFrame;
-use profcol_executable::{ElfAddress, Executable};
+use profcol_executable::{ElfAddress, Executable, FileId};
 use profcol_process::CodeMapping;
 use profcol_sys::{ProcessAddress, Timestamp};
 
@@ -116,6 +116,8 @@ pub struct Walked<'a> {
     /// The low half of each frame's, where the runtime has asked BPF for them.
     pub stack_pointers: &'a [u32],
     pub is_whole: bool,
+    /// It is there if the sample is of an allocation. The address is that of its class, or 0.
+    pub allocated: Option<ProcessAddress>,
     /// The first frame at which the walk has resumed, with some frames missing inside it.
     pub gap: Option<usize>,
     /// Whether an address lies in generated code, outside the ranges that steppers claim. Nothing if there is no
@@ -132,6 +134,13 @@ impl Walked<'_> {
         self.is_generated
             .into_iter()
             .flat_map(move |test| (0..self.addresses.len()).filter(move |at| test(self.addresses[*at])))
+    }
+
+    /// The positions of the innermost frames, for as long as they are in one file.
+    pub(crate) fn innermost_in(&self, file: FileId) -> std::ops::Range<usize> {
+        let is_inside =
+            |address: &&ProcessAddress| (self.file_at)(**address).is_some_and(|(it, _)| it.id == file);
+        0..self.addresses.iter().take_while(is_inside).count()
     }
 
     /// The first frame from `first` on whose part of the stack holds `address`.

@@ -4,6 +4,7 @@
 
 mod cache;
 mod frames;
+mod heap;
 mod inspected;
 mod interpreted;
 pub mod jit;
@@ -15,12 +16,16 @@ mod scopes;
 mod seam;
 mod spans;
 mod tls;
+mod usdt;
 
 pub use cache::Caches;
 pub use frames::{Findings, Frame, Function, Resolved, Span, SpanFault, Walked};
+pub use heap::{AllocationSite, HeapReader, HeapSource};
 pub use inspected::{ContextState, Fork, Inspected};
+pub use otel_memory::probes_of_sampler;
 pub use python::python_offsets;
 pub use seam::{Definition, Instance, Loaded, NotReady, Options, Runtime, Status};
+pub use usdt::Usdt;
 
 macro_rules! runtimes {
     ($($(#[$condition:meta])* $name:ident,)*) => {
@@ -52,6 +57,8 @@ runtimes! {
     luajit,
     pypy,
     #[cfg(feature = "testing")] toy,
+    go_heap,
+    otel_memory,
 }
 
 /// The table by which a version of a runtime is read, for the tests that compare it with that version's headers.

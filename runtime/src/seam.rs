@@ -11,6 +11,7 @@ use profcol_sys::{LoadBias, ProcessAddress};
 
 use crate::cache::Caches;
 use crate::frames::{Findings, Resolved, Walked};
+use crate::heap::HeapSource;
 use crate::inspected::Inspected;
 
 /// The settings that concern runtimes.
@@ -20,6 +21,8 @@ pub struct Options {
     pub disabled: Vec<String>,
     /// Whether spans are read only where a process publishes them.
     pub ignores_sdks: bool,
+    /// Whether runtimes are asked how their allocations can be seen.
+    pub profiles_memory: bool,
     /// The labels of Go that become attributes.
     pub labels: Vec<String>,
     /// The BPF file system in which OBI's map of active spans is, or is to be, pinned.
@@ -139,6 +142,11 @@ pub trait Instance {
 
     /// The resource that the process declares to the runtime. It is given once.
     fn take_resource(&mut self) -> Option<Attributes> {
+        None
+    }
+
+    /// How its allocations can be seen.
+    fn heap_source(&self) -> Option<HeapSource> {
         None
     }
 

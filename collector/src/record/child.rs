@@ -42,12 +42,13 @@ impl Child {
         program: &OsStr,
         arguments: &[OsString],
         limits: Limits,
+        variable: Option<(&str, OsString)>,
     ) -> Result<Self, (String, ExitCode)> {
         // Orphans then stay our descendants, and stay in the profile.
         let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
         let ours = Limits::current();
         limits.apply();
-        let spawned = Command::new(program).args(arguments).spawn();
+        let spawned = Command::new(program).args(arguments).envs(variable).spawn();
         ours.apply();
         let pid = Pid::from_child(&spawned.map_err(|error| {
             let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };

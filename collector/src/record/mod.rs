@@ -1,6 +1,8 @@
 //! `profcol record`: one profile, into a file.
 
 mod child;
+mod event;
+mod kinds;
 mod recorder;
 mod sink;
 mod spans;
@@ -11,23 +13,25 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
-use profcol_analysis::{Selection, WAITS};
+use profcol_analysis::{TICKS, WAITS};
 use profcol_pipeline::Registry;
 use profcol_profiling_receiver::{
-    CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, ProfilingFactory, SAMPLES_LOST, SAMPLES_TAKEN, WAITS_LOST,
+    CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, EVENTS_LOST, EVENTS_THROTTLED, ProfilingFactory,
+    SAMPLES_LOST, SAMPLES_TAKEN, WAITS_LOST,
 };
 
 use self::child::{Child, Limits};
+pub use self::event::parse_event;
+use self::kinds::Kinds;
 pub use self::recorder::Recorder;
 pub use self::spans::DELAY as SPAN_DELAY;
 use self::subject::Subject;
 pub use self::subject::running_process;
-use self::summary::Kind;
-use crate::Failure;
 use crate::cli::Record;
 use crate::files::Output;
 use crate::signals::StopSignals;
 use crate::terminal::{as_text, say};
+use crate::{Failure, preload};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 
@@ -38,35 +42,37 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
     }
     let (output, subject) =
         (Output::prepare(&options.output)?.showing(options.frames), Subject::new(&options)?);
-    let kinds: &[_] = match (options.off_cpu, options.cpu) {
-        (None, _) => &[Kind::Running],
-        (Some(_), false) => &[Kind::Waiting],
-        (Some(_), true) => &[Kind::Running, Kind::Waiting],
-    };
+    let kinds = Kinds(&options);
+    let library = (options.memory && !options.command.is_empty()).then(preload::temporary).transpose()?;
     let (limits, mut signals) = (Limits::current(), StopSignals::catch()?);
     let factory = ProfilingFactory {
         follow: subject.follow(),
         cross_check: options.cross_check,
+        malloc_sampler: library.as_ref().map(|file| file.path().to_owned()),
         ..ProfilingFactory::default()
     };
     let mut config = Recorder::config(options.frequency);
-    config["receivers"]["profiling"]["off_cpu_threshold"] = options.off_cpu.unwrap_or(0.0).into();
+    kinds.configure(&mut config["receivers"]["profiling"]);
     config["receivers"]["profiling"]["targets"] = subject.targets();
     let mut recorder = Recorder::start(registry, factory, config).await?;
     let (sink, telemetry) = (recorder.sink.clone(), recorder.shared.telemetry.clone());
 
-    let mut child =
-        match options.command.split_first().map(|(program, rest)| Child::spawn(program, rest, limits)) {
-            Some(Err((message, status))) => {
-                say(&format!("Error: {}", as_text(&message)));
-                return Ok(status);
-            }
-            Some(Ok(child)) => Some(child),
-            None => None,
-        };
+    let variable = library.as_ref().map(|file| preload::variable(file.path()));
+    let mut child = match options
+        .command
+        .split_first()
+        .map(|(program, rest)| Child::spawn(program, rest, limits, variable))
+    {
+        Some(Err((message, status))) => {
+            say(&format!("Error: {}", as_text(&message)));
+            return Ok(status);
+        }
+        Some(Ok(child)) => Some(child),
+        None => None,
+    };
     let (started, duration) =
         (Instant::now(), options.duration.or(child.is_none().then_some(DEFAULT_DURATION)));
-    let progress = announce(&subject.name(), kinds, options.frequency, duration);
+    let progress = announce(&kinds.title(&subject.name()), duration);
     let mut ticks = tokio::time::interval(Duration::from_millis(100));
     let is_interrupted = loop {
         tokio::select! {
@@ -87,11 +93,7 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
     let elapsed = started.elapsed();
     progress.set_message("naming functions");
     let is_full = sink.is_full();
-    let mut profiles = recorder.finish().await;
-    if !kinds.contains(&Kind::Running) {
-        // The ticks were taken only so that a process's runtimes are known by the time it waits.
-        profiles = Selection::all(WAITS).extract(&[profiles]);
-    }
+    let mut profiles = kinds.keep_asked(recorder.finish().await);
     progress.set_message("waiting for spans");
     let is_running = !subject.has_ended() && !child.as_ref().is_some_and(Child::has_ended);
     recorder.name_spans(&mut profiles, is_running && !is_interrupted, &mut signals).await;
@@ -101,12 +103,21 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
         say(&format!("The recording ended early, at {} MiB of samples.", sink::MAX_BYTES >> 20));
     }
     let written = output.write(&profiles, &subject.name());
-    for kind in kinds {
-        let lost = telemetry.total(if *kind == Kind::Waiting { WAITS_LOST } else { SAMPLES_LOST });
-        say(&summary::describe(&profiles, elapsed, lost, *kind, options.frames));
+    for value_type in kinds.types(&profiles) {
+        let lost = match &*value_type {
+            TICKS => (telemetry.total(SAMPLES_LOST), "a lower --frequency"),
+            WAITS => (telemetry.total(WAITS_LOST), "a lower share, as in --off-cpu=0.1"),
+            _ => (telemetry.total(EVENTS_LOST), "a longer period"),
+        };
+        say(&summary::describe(&profiles, &value_type, elapsed, lost, options.frames));
     }
-    let has_samples = profiles.sample_count() > 0;
-    let advice = subject.advice(has_samples).or_else(|| (!has_samples).then(|| kinds[0].advice().to_owned()));
+    if let count @ 1.. = telemetry.total(EVENTS_THROTTLED) {
+        say(&format!(
+            "Events came too often, so other samples stand for {count} of them, and the totals are estimates."
+        ));
+    }
+    let advice =
+        subject.advice(profiles.sample_count() > 0).or_else(|| kinds.advice(&profiles).map(str::to_owned));
     let lost = Some(sink.lost_spans())
         .filter(|count| *count > 0)
         .map(|count| format!("The first {count} spans did not fit, and have no names."));
@@ -127,13 +138,8 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
     Ok(written.map(|()| status)?)
 }
 
-fn announce(subject: &str, kinds: &[Kind], frequency: u32, duration: Option<Duration>) -> ProgressBar {
+fn announce(what: &str, duration: Option<Duration>) -> ProgressBar {
     let limit = duration.map(|duration| format!(" for {}", profcol_config::format_duration(duration)));
-    let what = match kinds {
-        [Kind::Waiting] => format!("the waits of {subject}"),
-        [Kind::Running] => format!("{subject} at {frequency} Hz"),
-        _ => format!("{subject} at {frequency} Hz, with waits"),
-    };
     say(&format!("Recording {what}{}. Ctrl-C stops early.", limit.unwrap_or_default()));
     let progress = ProgressBar::new_spinner();
     if !progress.is_hidden() {

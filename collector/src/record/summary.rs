@@ -7,49 +7,36 @@ use std::time::Duration;
 use profcol_analysis::{Breakdown, Frames, Selection, TICKS, Tally, WAITS, runtime_problems};
 use profcol_model::{Profiles, keys};
 
-use crate::terminal::{as_text, fitted, function_at};
+use crate::terminal::{self, as_text, fitted, function_at};
 
 const FUNCTIONS_SHOWN: usize = 12;
 const SPANS_SHOWN: usize = 8;
 const NAME_WIDTH: usize = 100;
 
-/// What has been sampled.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Running,
-    Waiting,
-}
-
-impl Kind {
-    /// For a recording without samples.
-    pub fn advice(self) -> &'static str {
-        match self {
-            Self::Running => "Only time on a CPU is sampled: record for longer, or at a higher --frequency.",
-            Self::Waiting => "Only the waits that begin during the recording are seen.",
-        }
-    }
-}
-
-pub fn describe(profiles: &Profiles, elapsed: Duration, lost: u64, kind: Kind, frames: Frames) -> String {
-    let of_waits = kind == Kind::Waiting;
-    let (batches, selection) =
-        (std::slice::from_ref(profiles), &Selection::all(if of_waits { WAITS } else { TICKS }));
+/// `lost` is a number of samples, with what helps against that.
+pub fn describe(
+    profiles: &Profiles,
+    value_type: &str,
+    elapsed: Duration,
+    lost: (u64, &str),
+    frames: Frames,
+) -> String {
+    let (batches, selection) = (std::slice::from_ref(profiles), &Selection::all(value_type));
     let tally = Tally::of(batches, selection, frames);
     let samples = tally.amounts[0].value;
-    let amount =
-        |value: i64| if of_waits { format!("{:.2} s", value as f64 / 1e9) } else { value.to_string() };
-    let mut text = format!(
-        "{} {} in {:.1} s",
-        amount(samples),
-        if of_waits { "of waiting" } else { "samples" },
-        elapsed.as_secs_f64()
-    );
-    if lost > 0 {
-        let _ = write!(
-            text,
-            " ({lost} samples were lost; try a lower {})",
-            if of_waits { "share, as in --off-cpu=0.1" } else { "--frequency" }
-        );
+    let amount = |value: i64| match value_type {
+        WAITS => format!("{:.2} s", value as f64 / 1e9),
+        _ => terminal::amount(value as f64, value_type),
+    };
+    let what = match value_type {
+        TICKS => "samples".to_owned(),
+        WAITS => "of waiting".to_owned(),
+        _ => format!("of {}", value_type.split('/').next().unwrap_or_default()),
+    };
+    let when = if selection.is_of_level() { "after" } else { "in" };
+    let mut text = format!("{} {what} {when} {:.1} s", amount(samples), elapsed.as_secs_f64());
+    if let (count @ 1.., cure) = lost {
+        let _ = write!(text, " ({count} samples were lost; try {cure})");
     }
     if samples == 0 {
         return text + ".";

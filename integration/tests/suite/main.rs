@@ -9,6 +9,7 @@ mod diagnosis;
 mod dotnet;
 mod endurance;
 mod erlang;
+mod events;
 mod export;
 mod files;
 mod identity;
@@ -19,6 +20,7 @@ mod java;
 mod jit;
 mod kubernetes;
 mod manual;
+mod memory;
 mod mixed_fleet;
 mod names;
 mod native;
@@ -64,6 +66,8 @@ fn main() -> std::process::ExitCode {
         erlang::add,
         dotnet::add,
         waits::add,
+        memory::add,
+        events::add,
         mixed_fleet::add,
         names::add,
         native::add,

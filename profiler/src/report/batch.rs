@@ -6,55 +6,36 @@ use std::time::UNIX_EPOCH;
 
 use foldhash::HashMap;
 use profcol_abi::End;
-use profcol_ebpf::{Trigger, TriggerId};
+use profcol_ebpf::{Measure, Trigger, TriggerId};
 use profcol_executable::FileId;
 use profcol_model::{
     AttributeIndex, DictionaryBuilder, Function, INCOMPLETE_PREFIX, Line, Link, LinkIndex, Location,
     LocationIndex, Mapping, MappingIndex, Profile, Profiles, Resource, ResourceProfiles, Sample, Samples,
-    Scope, ScopeProfiles, StackIndex, keys,
+    Scope, ScopeProfiles, StackIndex, is_level, keys,
 };
 use profcol_process::CodeKind;
 use profcol_runtime::{Frame, Span};
 use profcol_sys::{Clock, LoadBias, ProcessAddress, Timestamp};
 
 use super::kernel_symbols::KernelSymbols;
+use super::sample::{ResolvedSample, Thread};
 use crate::code::Code;
 use crate::identity::{Identity, base_name};
-use crate::regions::Regions;
 
 const NOWHERE: std::ops::Range<ProcessAddress> = ProcessAddress(0)..ProcessAddress(0);
 const SCHEMA_URL: &str = "https://opentelemetry.io/schemas/1.37.0";
-
-/// A sample with everything found out about it. One that begins a pair outlives reports.
-pub(crate) struct ResolvedSample {
-    pub trigger: TriggerId,
-    pub identity: Rc<Identity>,
-    pub tid: u32,
-    pub cpu: u16,
-    pub thread_name: [u8; 16],
-    /// Each leaf first.
-    pub kernel_frames: Vec<u64>,
-    pub user_frames: Vec<ProcessAddress>,
-    pub runtime_frames: Vec<Frame>,
-    pub regions: Rc<Regions>,
-    /// The last user frame stays a bare address, because another file may have been there.
-    pub ends_in_unknown_code: bool,
-    pub end: End,
-    pub span: Option<Span>,
-    pub labels: Vec<(String, String)>,
-}
 
 /// A sample's row, its time, and its value if its trigger has values.
 type Observation = (Row, Timestamp, i64);
 
 /// Samples that agree in all of this share a row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Row {
+pub(super) struct Row {
     process: usize,
     trigger: TriggerId,
-    tid: u32,
-    cpu: u16,
-    thread_name: [u8; 16],
+    /// A position in the trigger's types.
+    column: u8,
+    thread: Option<Thread>,
     /// A position in the report's sets of labels.
     labels: usize,
     link: LinkIndex,
@@ -248,39 +229,35 @@ impl Batch {
         }
     }
 
-    /// False if it has no frames.
-    pub fn add(
-        &mut self,
-        sample: &ResolvedSample,
-        time: Timestamp,
-        value: i64,
-        kernel: &mut KernelSymbols,
-    ) -> bool {
+    /// Gives nothing if it has no frames.
+    pub fn row_of(&mut self, sample: &ResolvedSample, kernel: &mut KernelSymbols) -> Option<Row> {
         self.stack.clear();
         self.add_kernel_frames(&sample.kernel_frames, kernel);
         self.add_user_frames(sample);
         self.add_end(sample.end);
         if self.stack.is_empty() {
-            return false;
+            return None;
         }
-        let ResolvedSample { trigger, identity, tid, cpu, thread_name, span, .. } = sample;
+        let ResolvedSample { trigger, identity, thread, .. } = sample;
         if identity.in_report.get().0 != self.number {
             identity.in_report.set((self.number, self.processes.len()));
             self.processes.push(identity.clone());
         }
-        let link = span.and_then(|Span { trace_id, span_id }| Some(Link { trace_id: trace_id?, span_id }));
-        let row = Row {
+        Some(Row {
             labels: self.labels(sample),
-            link: link.map_or(LinkIndex::UNSET, |link| self.dictionary.link(link)),
+            link: LinkIndex::UNSET,
             process: identity.in_report.get().1,
             trigger: *trigger,
-            tid: *tid,
-            cpu: *cpu,
-            thread_name: *thread_name,
+            column: 0,
+            thread: *thread,
             stack: self.dictionary.stack(&self.stack),
-        };
-        self.samples.push((row, time, value));
-        true
+        })
+    }
+
+    pub fn add(&mut self, row: Row, span: Option<Span>, column: u8, time: Timestamp, value: i64) {
+        let link = span.and_then(|Span { trace_id, span_id }| Some(Link { trace_id: trace_id?, span_id }));
+        let link = link.map_or(LinkIndex::UNSET, |link| self.dictionary.link(link));
+        self.samples.push((Row { link, column, ..row }, time, value));
     }
 
     fn labels(&mut self, sample: &ResolvedSample) -> usize {
@@ -319,16 +296,26 @@ impl Batch {
         self.label_sets.into_iter().for_each(|(set, position)| label_sets[position] = set);
         let mut resources = Vec::new();
         for of_process in self.samples.chunk_by(|a, b| a.0.process == b.0.process) {
-            let profile = |of_trigger: &[Observation]| {
-                let (dictionary, trigger) =
-                    (&mut self.dictionary, &triggers[usize::from(of_trigger[0].0.trigger.0)]);
-                let samples = Arc::new(rows(of_trigger, trigger, to_wall_clock, &label_sets, dictionary));
-                let [sample_type, period_type] = [trigger.sample_type, trigger.period_type]
-                    .map(|[kind, unit]| dictionary.value_type(kind, unit));
+            let profile = |of_type: &[Observation]| {
+                let (dictionary, Row { trigger, column, .. }) = (&mut self.dictionary, of_type[0].0);
+                let trigger = &triggers[usize::from(trigger.0)];
+                let sample_type = &trigger.sample_types[usize::from(column)];
+                let shape = match trigger.period() {
+                    Some(_) => Shape::Times,
+                    None if is_level(&sample_type[0]) => Shape::Sum,
+                    None => Shape::TimesAndValues,
+                };
+                let samples = Arc::new(rows(of_type, shape, to_wall_clock, &label_sets, dictionary));
+                let [sample_type, period_type] =
+                    [sample_type, &trigger.period_type].map(|[kind, unit]| dictionary.value_type(kind, unit));
                 let period = trigger.period().unwrap_or(0) as i64;
-                Profile { samples, sample_type, period_type, period, ..window.clone() }
+                let has_name = matches!(trigger.measure(), Some(Measure::Weight | Measure::Duration));
+                let attributes =
+                    Vec::from_iter(has_name.then(|| dictionary.attribute(keys::EVENT, &*trigger.name)));
+                Profile { samples, sample_type, period_type, period, attributes, ..window.clone() }
             };
-            let profiles = of_process.chunk_by(|a, b| a.0.trigger == b.0.trigger).map(profile).collect();
+            let of_types = of_process.chunk_by(|a, b| (a.0.trigger, a.0.column) == (b.0.trigger, b.0.column));
+            let profiles = of_types.map(profile).collect();
             resources.push(ResourceProfiles {
                 resource: Resource {
                     schema_url: SCHEMA_URL.to_owned(),
@@ -346,30 +333,43 @@ fn rounded(nanos: u64) -> u64 {
     nanos & !0xff
 }
 
+/// What a row holds of its samples.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shape {
+    Times,
+    TimesAndValues,
+    Sum,
+}
+
 fn rows(
     sorted: &[Observation],
-    trigger: &Trigger,
+    shape: Shape,
     to_wall_clock: u64,
     label_sets: &[Vec<AttributeIndex>],
     dictionary: &mut DictionaryBuilder,
 ) -> Samples {
     let (mut samples, mut timestamps, mut values) = (Samples::default(), Vec::new(), Vec::new());
-    let thread = |row: &Row| (row.tid, row.cpu, row.thread_name, row.labels);
-    for of_thread in sorted.chunk_by(|a, b| thread(&a.0) == thread(&b.0)) {
-        let (tid, cpu, name, labels) = thread(&of_thread[0].0);
-        let name = String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default());
-        let mut attributes =
-            Vec::from_iter((!name.is_empty()).then(|| dictionary.attribute(keys::THREAD_NAME, &*name)));
-        attributes.push(dictionary.attribute(keys::THREAD_ID, i64::from(tid)));
-        attributes.push(dictionary.attribute(keys::CPU_NUMBER, i64::from(cpu)));
+    for of_thread in sorted.chunk_by(|a, b| (a.0.thread, a.0.labels) == (b.0.thread, b.0.labels)) {
+        let (Row { thread, labels, .. }, mut attributes) = (of_thread[0].0, Vec::new());
+        if let Some(Thread { tid, cpu, name }) = thread {
+            let name = String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default());
+            attributes.extend((!name.is_empty()).then(|| dictionary.attribute(keys::THREAD_NAME, &*name)));
+            attributes.push(dictionary.attribute(keys::THREAD_ID, i64::from(tid)));
+            attributes.push(dictionary.attribute(keys::CPU_NUMBER, i64::from(cpu)));
+        }
         attributes.extend(&label_sets[labels]);
         for of_stack in of_thread.chunk_by(|a, b| a.0 == b.0) {
+            let each_value = of_stack.iter().map(|(.., value)| *value);
             timestamps.clear();
-            timestamps.extend(of_stack.iter().map(|(_, time, _)| rounded(time.0 + to_wall_clock)));
             values.clear();
-            values.extend(
-                of_stack.iter().filter(|_| trigger.share_of_pairs().is_some()).map(|(.., value)| value),
-            );
+            if shape != Shape::Sum {
+                timestamps.extend(of_stack.iter().map(|(_, time, _)| rounded(time.0 + to_wall_clock)));
+            }
+            match shape {
+                Shape::Times => {}
+                Shape::TimesAndValues => values.extend(each_value),
+                Shape::Sum => values.push(each_value.fold(0, i64::saturating_add)),
+            }
             let Row { stack, link, .. } = of_stack[0].0;
             samples.push(Sample {
                 stack,

@@ -1,6 +1,7 @@
 //! Samples whose end has not come yet, such as those of threads that are off a CPU.
 
 use foldhash::HashMap;
+use profcol_ebpf::TriggerId;
 use profcol_sys::Timestamp;
 
 use super::ResolvedSample;
@@ -22,27 +23,41 @@ impl Pair {
     }
 }
 
-/// By thread. BPF tracks a bounded number of pairs, and this has no others.
+/// By trigger and thread. BPF tracks a bounded number of pairs, and this has no others of living threads.
 #[derive(Default)]
-pub(super) struct OpenPairs(HashMap<u32, Pair>);
+pub(super) struct OpenPairs(HashMap<(TriggerId, u32), Pair>);
 
 impl OpenPairs {
     pub fn begin(&mut self, since: Timestamp, share: f64, sample: ResolvedSample) {
-        self.0.insert(sample.tid, Pair { since, reported_until: since, share, sample });
+        let key = (sample.trigger, sample.thread.map_or(0, |thread| thread.tid));
+        self.0.insert(key, Pair { since, reported_until: since, share, sample });
     }
 
-    pub fn end(&mut self, tid: u32, since: Timestamp, time: Timestamp) -> Option<(ResolvedSample, i64)> {
-        let mut pair = self.0.remove(&tid).filter(|pair| pair.since == since)?;
+    pub fn end(
+        &mut self,
+        key: (TriggerId, u32),
+        since: Timestamp,
+        time: Timestamp,
+    ) -> Option<(ResolvedSample, i64)> {
+        let mut pair = self.0.remove(&key).filter(|pair| pair.since == since)?;
         pair.advance_to(time).map(|value| (pair.sample, value))
     }
 
-    /// The part of each pair that lies between the last call and `now`.
-    pub fn so_far(&mut self, now: Timestamp) -> impl Iterator<Item = (&ResolvedSample, i64)> {
-        let behind = self.0.values_mut().filter(move |pair| pair.reported_until < now);
+    /// The part of each of a trigger's pairs that lies between the last call and `now`.
+    pub fn so_far(
+        &mut self,
+        trigger: TriggerId,
+        now: Timestamp,
+    ) -> impl Iterator<Item = (&ResolvedSample, i64)> {
+        let behind = self
+            .0
+            .values_mut()
+            .filter(move |pair| pair.sample.trigger == trigger && pair.reported_until < now);
         behind.filter_map(move |pair| pair.advance_to(now).map(|value| (&pair.sample, value)))
     }
 
-    pub fn keep_only(&mut self, since_by_thread: &HashMap<u32, Timestamp>) {
-        self.0.retain(|tid, pair| since_by_thread.get(tid) == Some(&pair.since));
+    /// `is_open` is given the thread and the beginning of each of the trigger's pairs.
+    pub fn keep_only(&mut self, trigger: TriggerId, is_open: impl Fn(u32, Timestamp) -> bool) {
+        self.0.retain(|(its, tid), pair| *its != trigger || is_open(*tid, pair.since));
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use profcol_abi::{Generation, Layout, MAX_LAYOUTS};
 use profcol_executable::FileId;
-use profcol_runtime::Instance;
+use profcol_runtime::{HeapSource, Instance};
 use profcol_sys::{LoadBias, ProcessAddress, Timestamp};
 
 use super::context::ContextWatch;
@@ -89,6 +89,10 @@ impl Attached {
 
     pub fn has_layouts_of_executables(&self) -> bool {
         self.entries.iter().any(|entry| entry.place.is_some() && matches!(entry.role, Role::Layout { .. }))
+    }
+
+    pub fn heap_sources(&self) -> impl Iterator<Item = (FileId, HeapSource)> {
+        self.entries.iter().filter_map(|entry| Some((entry.place?.0, entry.instance.heap_source()?)))
     }
 
     pub fn claims(&self) -> &Claims {

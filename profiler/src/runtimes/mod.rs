@@ -17,7 +17,7 @@ use profcol_runtime::{
     Caches, Findings, Frame, Function, Inspected, Instance, Loaded, Options, RUNTIMES, Resolved, Status,
     Walked,
 };
-use profcol_sys::Timestamp;
+use profcol_sys::{ProcessAddress, Timestamp};
 
 pub(crate) use self::attached::Attached;
 use self::attached::{Entry, Role, layout_of};
@@ -234,7 +234,7 @@ impl Runtimes {
         &mut self,
         process: &mut Process,
         subject: &Subject,
-        sections: Sections<'_>,
+        (sections, allocated): (Sections<'_>, Option<ProcessAddress>),
         (stack, end): (&mut UserStack, &mut End),
         world: &World<'_>,
     ) -> Resolved {
@@ -256,6 +256,7 @@ impl Runtimes {
             addresses: &stack.frames,
             stack_pointers: &stack.stack_pointers,
             is_whole: *end == End::Outermost,
+            allocated,
             gap: gaps(Gap::Unwalked).next().map(|raw| raw.frame as usize + 1),
             is_generated: process.runs_generated_code.then_some(&is_unclaimed),
             file_at: &|address| {
@@ -335,6 +336,7 @@ impl Runtimes {
             addresses: &[],
             stack_pointers: &[],
             is_whole: true,
+            allocated: None,
             gap: None,
             is_generated: has_generated_code.then_some(&|_| false),
             file_at: &|_| None,

@@ -174,7 +174,7 @@ impl Script {
     }
 
     pub fn report(&mut self) -> profcol_model::Profiles {
-        self.stages.reports.end_interval(self.host.clock.now(), &self.host.world());
+        self.stages.end_interval(self.host.clock.now(), false, &self.host.world());
         self.host.sink.reports.borrow_mut().pop().unwrap()
     }
 }

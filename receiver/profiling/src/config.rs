@@ -2,13 +2,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use profcol_config::{Ignored, Unsupported};
+use profcol_config::{Ignored, Optional, Unsupported};
 use profcol_model::keys;
 use profcol_pipeline::{Context, Invalid};
 use profcol_profiler::{Budget, Follow, MIN_HEAP_MIB, Settings, cpu_trigger, off_cpu_trigger};
 use serde::{Deserialize, Serialize};
 
-use crate::off_cpu::Probe;
+use crate::events::{Asked, MAX_PROBES, Memory, Network, Probe};
 use crate::targets::TargetKeys;
 
 /// The kernel's clock events tick no faster than this in practice, and the host would feel it.
@@ -44,6 +44,8 @@ pub struct Config {
     /// The older way to choose interpreters.
     tracers: Option<Vec<String>>,
     probes: Vec<Probe>,
+    memory: Optional<Memory>,
+    network: Optional<Network>,
 
     monitor_interval: Ignored,
     clock_sync_interval: Ignored,
@@ -167,6 +169,8 @@ impl Default for Config {
             pid_namespace_translation_mode: Translation::Auto,
             tracers: None,
             probes: Vec::new(),
+            memory: Optional::default(),
+            network: Optional::default(),
             load_probe: Unsupported,
             probe_links: Unsupported,
             uprobe_links: Unsupported,
@@ -176,13 +180,30 @@ impl Default for Config {
 
 impl Config {
     /// Checks the settings, and puts what upstream's other spellings say into the usual keys.
-    pub(crate) fn resolved(&self, context: &mut Context<'_>) -> Result<Self, Invalid> {
-        let mut config = self.clone();
-        let thresholds = Invalid::all(self.probes.iter().map(|probe| probe.threshold(context)));
+    pub(crate) fn resolved(&self, context: &mut Context<'_>) -> Result<(Self, Settings), Invalid> {
+        let (mut config, mut events) = (self.clone(), Vec::new());
+        let asked = Invalid::all(self.probes.iter().map(|probe| probe.asked(context)));
         let checks = Invalid::all([self.check(context), config.apply_tracers()]);
-        let (_, thresholds) = Invalid::both(checks, thresholds.map_err(|error| error.under("probes")))?;
-        config.off_cpu_threshold = thresholds.last().copied().unwrap_or(self.off_cpu_threshold);
-        Ok(config)
+        for asked in Invalid::both(checks, asked.map_err(|error| error.under("probes")))?.1 {
+            match asked {
+                Asked::Waits { threshold } => config.off_cpu_threshold = threshold,
+                Asked::Event(event) => events.push(event),
+            }
+        }
+        Invalid::unless(events.len() <= MAX_PROBES, "probes", format!("may list at most {MAX_PROBES}"))?;
+        let mut settings = config.settings();
+        self.memory
+            .0
+            .iter()
+            .try_for_each(|it| it.add_to(&mut settings))
+            .map_err(|error| error.under("memory"))?;
+        self.network
+            .0
+            .iter()
+            .try_for_each(|it| it.add_to(&mut settings))
+            .map_err(|error| error.under("network"))?;
+        events.into_iter().for_each(|event| settings.add_event(event));
+        Ok((config, settings))
     }
 
     /// What `tracers` does not list is off. There `go` stands for Go's names, and `labels` for its labels.
@@ -278,7 +299,7 @@ impl Config {
         Ok(())
     }
 
-    pub(crate) fn settings(&self) -> Settings {
+    fn settings(&self) -> Settings {
         let off_cpu = (self.off_cpu_threshold > 0.0).then(|| off_cpu_trigger(self.off_cpu_threshold));
         Settings {
             budget: Budget::new(
@@ -287,6 +308,8 @@ impl Config {
                 profcol_sys::memory::memory_limit(),
             ),
             triggers: [cpu_trigger(self.samples_per_second)].into_iter().chain(off_cpu).collect(),
+            events: Vec::new(),
+            memory: None,
             follow: Follow::Everything,
             cpus: self.pinned_cpus().unwrap_or_default(),
             min_process_age: self.filter_min_process_age,
@@ -302,6 +325,7 @@ impl Config {
             exported_variables: self.include_env_vars.clone(),
             runtimes: profcol_runtime::Options {
                 disabled: self.disabled_runtimes(),
+                profiles_memory: false,
                 ignores_sdks: !self.sdk_spans,
                 labels: self.include_labels.clone(),
                 obi_root: self.obi_process_ctx.then(|| self.bpf_fs_root.clone()),

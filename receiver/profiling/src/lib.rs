@@ -1,6 +1,7 @@
 //! The `profiling` receiver: samples stacks with eBPF, and sends them on as profiles.
 
 mod config;
+mod events;
 mod handover;
 mod meters;
 mod off_cpu;
@@ -14,7 +15,8 @@ use std::thread::JoinHandle;
 
 pub use config::MAX_SAMPLES_PER_SECOND;
 pub use meters::{
-    CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, SAMPLES_IN_SPANS, SAMPLES_LOST, SAMPLES_TAKEN, WAITS_LOST,
+    CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, EVENTS_LOST, EVENTS_THROTTLED, SAMPLES_IN_SPANS,
+    SAMPLES_LOST, SAMPLES_TAKEN, WAITS_LOST,
 };
 pub use off_cpu::OffCpuFactory;
 pub use profcol_ebpf::{Verdict, examine_host};
@@ -44,6 +46,8 @@ pub struct ProfilingFactory {
     pub follow: Follow,
     /// A short recording sees many processes start, and each needs room for copies of its first stacks.
     pub ring_bytes: Option<u64>,
+    /// The library that a recorded command preloads. It is probed from the start.
+    pub malloc_sampler: Option<std::path::PathBuf>,
     /// Walks every stack a second time in user space, and counts where the two walks differ.
     pub cross_check: bool,
     /// The caller has said already what missing privileges cost.
@@ -65,18 +69,21 @@ impl ReceiverFactory for ProfilingFactory {
         context: &mut Context<'_>,
         outputs: Outputs,
     ) -> Result<Arc<dyn Component>, Invalid> {
-        let config = &config.resolved(context)?;
+        let (config, settings) = config.resolved(context)?;
         let next =
             outputs.get(Signal::Profiles).ok_or_else(|| Invalid::new("", "it is in no profiles pipeline"))?;
-        let Self { follow, ring_bytes: recording_ring_bytes, cross_check, .. } = self.clone();
-        let settings = Settings { follow, recording_ring_bytes, cross_check, ..config.settings() };
+        let Self { follow, ring_bytes: recording_ring_bytes, cross_check, malloc_sampler, .. } = self.clone();
+        let mut settings = Settings { follow, recording_ring_bytes, cross_check, ..settings };
+        if let Some(memory) = &mut settings.memory {
+            (memory.reports_only_the_last, memory.sampler) = (recording_ring_bytes.is_some(), malloc_sampler);
+        }
         let setup = Setup {
             config: config.clone(),
             options: self.clone(),
             targets: Targets::new(&config.targets, context)?,
             store: context.shared(""),
             health: context.shared(""),
-            meters: Meters::new(context),
+            meters: Meters::new(&settings.triggers, context),
             handover: Handover::new(settings.budget.under_way, context),
             settings,
         };

@@ -1,20 +1,21 @@
 //! The profiler's counters and gauges, under the names of their metrics.
 
 use profcol_abi::End;
-use profcol_ebpf::TriggerId;
+use profcol_ebpf::{Trigger, TriggerId};
 use profcol_pipeline::{Context, Meter};
 use profcol_profiler::{Counter, Gauge, Loss};
 use profcol_runtime::SpanFault;
 use profcol_runtime::process_context::Fault;
 
-/// In the order in which the settings list them.
+/// The settings list it first.
 const CPU: TriggerId = TriggerId(0);
-const OFF_CPU: TriggerId = TriggerId(1);
 
 pub const SAMPLES_IN_SPANS: &str = "profcol_profiler_samples_in_spans";
 pub const SAMPLES_TAKEN: &str = "profcol_profiler_samples_taken";
 pub const SAMPLES_LOST: &str = "profcol_profiler_samples_lost";
 pub const WAITS_LOST: &str = "profcol_profiler_waits_lost";
+pub const EVENTS_LOST: &str = "profcol_profiler_events_lost";
+pub const EVENTS_THROTTLED: &str = "profcol_profiler_events_throttled";
 pub const CROSS_CHECKS_AGREED: &str = "profcol_profiler_cross_checks_agreed";
 pub const CROSS_CHECKS_DIFFERED: &str = "profcol_profiler_cross_checks_differed";
 
@@ -23,30 +24,55 @@ pub(crate) struct Meters {
     pub running: Meter,
     /// The most frequent come first.
     counters: Vec<(Counter, Meter)>,
-    gauges: [(Gauge, Meter); 3],
+    gauges: [(Gauge, Meter); 4],
+}
+
+fn of_event(id: TriggerId, name: &str, context: &Context<'_>) -> Vec<(Counter, Meter)> {
+    let plain = [
+        (Counter::Taken(id), "profcol_profiler_events_taken"),
+        (Counter::Throttled(id), EVENTS_THROTTLED),
+        (Counter::Detached(id), "profcol_profiler_probes_detached"),
+    ];
+    let losses = [
+        (Loss::RingFull, "ring full"),
+        (Loss::NoFrames, "no frames"),
+        (Loss::EndOfPair, "end lost"),
+        (Loss::Busy, "buffers busy"),
+    ];
+    let lost = |(loss, reason)| {
+        (Counter::Lost(id, loss), context.counter(EVENTS_LOST, &[("event", name), ("reason", reason)]))
+    };
+    plain
+        .map(|(counter, metric)| (counter, context.counter(metric, &[("event", name)])))
+        .into_iter()
+        .chain(losses.map(lost))
+        .collect()
 }
 
 impl Meters {
-    pub fn new(context: &Context<'_>) -> Self {
+    pub fn new(triggers: &[Trigger], context: &Context<'_>) -> Self {
+        // Its metrics are there even if it is not.
+        let waits = TriggerId(triggers.iter().position(Trigger::is_of_waits).unwrap_or(triggers.len()) as u8);
         let plain = [
             (Counter::Taken(CPU), SAMPLES_TAKEN),
-            (Counter::Taken(OFF_CPU), "profcol_profiler_waits_taken"),
+            (Counter::Taken(waits), "profcol_profiler_waits_taken"),
             (Counter::InSpans, SAMPLES_IN_SPANS),
             (Counter::FinishedInUserSpace, "profcol_profiler_samples_finished_in_user_space"),
             (Counter::UnnamedFrames, "profcol_profiler_runtime_frames_unnamed"),
             (Counter::EventLosses, "profcol_profiler_process_event_losses"),
             (Counter::CrossChecksAgreed, CROSS_CHECKS_AGREED),
             (Counter::CrossChecksDiffered, CROSS_CHECKS_DIFFERED),
+            (Counter::LiveAllocationsThinned, "profcol_profiler_live_allocations_thinned"),
             (Counter::TablesEvicted, "profcol_profiler_tables_evicted"),
             (Counter::ProcessesEvicted, "profcol_profiler_processes_evicted"),
         ];
         let mut with_reasons = vec![
             (Counter::Lost(CPU, Loss::RingFull), SAMPLES_LOST, "ring full"),
             (Counter::Lost(CPU, Loss::NoFrames), SAMPLES_LOST, "no frames"),
-            (Counter::Lost(OFF_CPU, Loss::RingFull), WAITS_LOST, "ring full"),
-            (Counter::Lost(OFF_CPU, Loss::NoFrames), WAITS_LOST, "no frames"),
-            (Counter::Lost(OFF_CPU, Loss::EndOfPair), WAITS_LOST, "end of wait lost"),
-            (Counter::Lost(OFF_CPU, Loss::TooManyPairs), WAITS_LOST, "too many waits"),
+            (Counter::Lost(waits, Loss::RingFull), WAITS_LOST, "ring full"),
+            (Counter::Lost(waits, Loss::NoFrames), WAITS_LOST, "no frames"),
+            (Counter::Lost(waits, Loss::EndOfPair), WAITS_LOST, "end of wait lost"),
+            (Counter::Lost(waits, Loss::TooManyPairs), WAITS_LOST, "too many waits"),
             (Counter::SpanFault(SpanFault::Unreadable), "profcol_profiler_span_faults", "unreadable"),
             (Counter::SpanFault(SpanFault::Invalid), "profcol_profiler_span_faults", "invalid"),
         ];
@@ -60,14 +86,17 @@ impl Meters {
         let with_reasons = with_reasons
             .into_iter()
             .map(|(counter, name, reason)| (counter, context.counter(name, &[("reason", reason)])));
+        let events = (0..).map(TriggerId).zip(triggers).filter(|(_, trigger)| trigger.measure().is_some());
+        let of_events = events.flat_map(|(id, trigger)| of_event(id, &trigger.name, context));
         let gauges = [
             (Gauge::TableBytes, "profcol_profiler_table_bytes"),
             (Gauge::Processes, "profcol_profiler_processes"),
             (Gauge::ProcessBytes, "profcol_profiler_process_bytes"),
+            (Gauge::LiveAllocations, "profcol_profiler_live_allocations"),
         ];
         Self {
             running: context.gauge("profcol_profiler_running", &[]),
-            counters: plain.chain(with_reasons).collect(),
+            counters: plain.chain(of_events).chain(with_reasons).collect(),
             gauges: gauges.map(|(gauge, name)| (gauge, context.gauge(name, &[]))),
         }
     }

@@ -68,6 +68,11 @@ fn stable_class_name(internal: &str) -> String {
     name.replace('/', ".")
 }
 
+pub(super) fn read_class_name(vm: &Vm, memory: &dyn Memory, class: ProcessAddress) -> Option<String> {
+    let (name, _) = symbol(vm, memory, memory.pointer(class + vm.layout.offsets.klass_name.into())?)?;
+    Some(stable_class_name(&name))
+}
+
 /// Gives nothing if the table goes on past `bytes`.
 fn decode_lines(vm: &Vm, bytes: &[u8]) -> Option<Vec<[u32; 2]>> {
     let (mut numbers, mut lines, mut index, mut line) = (vm.numbers(bytes), Vec::new(), 0u32, 0u32);

@@ -2,6 +2,7 @@
 
 #[expect(dead_code, reason = "C makes the variants")]
 mod abi;
+mod allocations;
 mod compiled;
 mod method;
 mod names;
@@ -16,7 +17,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use object::elf::SHT_SYMTAB;
-use profcol_executable::{ElfAddress, Executable};
+use profcol_abi::UserProbe;
+use profcol_executable::{ElfAddress, Executable, FileId};
 use profcol_model::Attributes;
 use profcol_sys::ProcessAddress;
 
@@ -27,7 +29,8 @@ pub(crate) use self::vm::Numbers;
 use self::vm::{Fault, Vm};
 use crate::jit::{Compiler, Names};
 use crate::{
-    Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked,
+    Caches, Definition, Findings, HeapSource, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status,
+    Walked,
 };
 
 pub(crate) const DEFINITION: Definition = Definition { recognize, ..Definition::NONE };
@@ -44,6 +47,9 @@ const COMPILER: Compiler = Compiler {
 };
 
 struct Library {
+    file: FileId,
+    /// It is there if memory is profiled, with probes unless the library is stripped.
+    allocations: Option<Option<Rc<[UserProbe]>>>,
     exports: Option<Exports>,
     /// Of the list that names stubs, which only `.symtab` has.
     stub_list: Option<ElfAddress>,
@@ -51,10 +57,17 @@ struct Library {
     tables: OnceCell<Arc<Tables>>,
 }
 
-fn recognize(Executable { elf, .. }: &Executable, _: &Options) -> Option<Rc<dyn Runtime>> {
+fn recognize(Executable { elf, id, .. }: &Executable, options: &Options) -> Option<Rc<dyn Runtime>> {
     elf.exported("gHotSpotVMStructs")?;
     let stub_list = elf.find_symbol(SHT_SYMTAB, "_ZN12StubCodeDesc5_listE").map(|it| ElfAddress(it.value));
-    Some(Rc::new(Library { exports: Exports::of(elf), stub_list, tables: OnceCell::new() }))
+    let allocations = options.profiles_memory.then(|| allocations::probes_in(elf));
+    Some(Rc::new(Library {
+        file: *id,
+        allocations,
+        exports: Exports::of(elf),
+        stub_list,
+        tables: OnceCell::new(),
+    }))
 }
 
 impl Library {
@@ -129,6 +142,10 @@ impl Instance for HotSpot {
         }
     }
 
+    fn heap_source(&self) -> Option<HeapSource> {
+        self.library.allocations.clone().flatten().map(HeapSource::Probes)
+    }
+
     fn take_resource(&mut self) -> Option<Attributes> {
         self.resource.take().filter(|resource| !resource.0.is_empty())
     }
@@ -140,6 +157,12 @@ impl Instance for HotSpot {
         caches: &mut Caches,
         into: &mut Resolved,
     ) {
+        if let Some(class) = walked.allocated.filter(|class| class.0 != 0) {
+            into.hidden.extend(walked.innermost_in(self.library.file));
+            into.frames.extend(
+                self.namer.as_mut().ok().map(|namer| namer.class_frame(walked, class, &mut caches.code)),
+            );
+        }
         match &mut self.namer {
             Ok(namer) => namer.name(walked, findings.raw_frames, &mut caches.code, into),
             Err(_) => self.from_perf_map.resolve(walked, findings, caches, into),
@@ -148,6 +171,9 @@ impl Instance for HotSpot {
 
     fn status(&mut self, walked: &Walked<'_>, caches: &mut Caches) -> Status {
         match &self.namer {
+            Ok(_) if self.library.allocations == Some(None) => Status::problem(
+                "HotSpot, whose allocations are not seen, because its libjvm.so has been stripped".to_owned(),
+            ),
             Ok(namer) => {
                 Status::of_frames(format!("HotSpot {}, whose frames are read in BPF", namer.vm.version))
             }

@@ -9,6 +9,7 @@ use profcol_process::Memory;
 use profcol_sys::ProcessAddress;
 
 use super::abi::HotspotObject;
+use super::allocations;
 use super::compiled::{self, Compiled};
 use super::method::{self, Method};
 use super::stubs::{self, Stubs};
@@ -91,6 +92,30 @@ impl Namer {
             interpreter,
             unmounted,
         }
+    }
+
+    /// Stands for the allocation of an object. A class can be unloaded, so its name is read again each second.
+    pub fn class_frame(
+        &mut self,
+        walked: &Walked<'_>,
+        class: ProcessAddress,
+        cache: &mut CodeCache,
+    ) -> Frame {
+        let (second, vm) = (walked.time.0 / 1_000_000_000, self.vm);
+        let known = cache.table::<(u64, Rc<Function>)>(&self.owner, class.0, 0);
+        let function = match &known {
+            Some(known) if known.0 == second => known.1.clone(),
+            _ => {
+                let read = move |memory: &dyn Memory, class: &_| method::read_class_name(&vm, memory, *class);
+                let name = self.reader.read_each(walked, vec![class], read).pop().and_then(|(_, name)| name);
+                let named =
+                    name.map(|name| Function::new(KIND, &allocations::class_name(&name), "".into(), 0));
+                let function = named.or(known.map(|known| known.1.clone())).unwrap_or(self.unknown.clone());
+                cache.insert_table(&self.owner, class.0, 0, (second, function.clone()), function.name.len());
+                function
+            }
+        };
+        Frame { native: 0, replaces: false, function, line: 0 }
     }
 
     pub fn name(
