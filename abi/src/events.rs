@@ -89,6 +89,11 @@ pub enum Action {
     Call,
     /// Ends that pair.
     Return,
+    /// Takes a sample of an object that did not fit in its thread's buffer and gets a new one. The weight is
+    /// that buffer's size.
+    NewBuffer,
+    /// The same, if the object is put elsewhere.
+    BesideBuffer,
     /// Reports the first as an address that has been freed.
     Free,
 }
@@ -138,6 +143,14 @@ pub struct SiteState {
     pub after_point: u64,
     /// Since the last sample.
     pub throttled: u64,
+}
+
+/// The bytes of a thread's buffer that no sample stands for yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct ThreadBuffer {
+    pub unweighed: u64,
+    pub has_overflowed: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

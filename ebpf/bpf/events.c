@@ -19,6 +19,14 @@ struct {
     MAP_TYPE(value, struct open_call);
 } open_calls SECTION(".maps");
 
+// By thread.
+struct {
+    MAP_NUMBER(type, MAP_LRU_HASH);
+    MAP_NUMBER(max_entries, 1);
+    MAP_TYPE(key, u64);
+    MAP_TYPE(value, struct thread_buffer);
+} thread_buffers SECTION(".maps");
+
 struct {
     MAP_NUMBER(type, MAP_ARRAY);
     MAP_NUMBER(max_entries, 1);
@@ -61,13 +69,30 @@ GLOBAL int follow_call(u64 key, u64 sp, u32 action) {
     return 0;
 }
 
+// An object is the first not to fit in a buffer with a chance of its size over the buffer's. So that one
+// weighs as much as the buffer, even if it is put elsewhere and a smaller one then gets the next buffer.
+GLOBAL u64 weigh_overflow(u64 ids, u64 bytes, u32 action) {
+    struct thread_buffer *buffer = map_lookup(&thread_buffers, &ids);
+    u64 unweighed = buffer ? buffer->unweighed : bytes;
+    if (action == ACTION_NEW_BUFFER) {
+        struct thread_buffer next = {bytes, 0};
+        map_update(&thread_buffers, &ids, &next, 0);
+        return unweighed;
+    }
+    if (!buffer || buffer->has_overflowed || bytes > unweighed / 2)
+        return bytes;
+    *buffer = (struct thread_buffer){bytes, 1};
+    return unweighed;
+}
+
 // Does what the site's action asks for before a sample, and tells whether there may be one.
 GLOBAL int act(u64 context, u32 number, u64 ids) {
     const struct site *site = map_lookup(&sites, &number);
     struct shared_state *shared = shared_state();
     if (!site || !shared)
         return 0;
-    if (site->action == ACTION_SAMPLE)
+    if (site->action == ACTION_SAMPLE || site->action == ACTION_NEW_BUFFER ||
+        site->action == ACTION_BESIDE_BUFFER)
         return 1;
     if (site->action == ACTION_FREE) {
         struct notice notice = {RECORD_KIND_FREED, number, ids >> 32, read_argument(context, number, 0)};
@@ -112,6 +137,8 @@ GLOBAL int choose_hit(u64 context, u32 number) {
     if (!ids || !act(context, number, ids) || !*is_on_duty)
         return 0;
     s64 weight = read_argument(context, number, 0);
+    if (site->action == ACTION_NEW_BUFFER || site->action == ACTION_BESIDE_BUFFER)
+        weight = weigh_overflow(ids, weight, site->action);
     weight = weight > 0 ? weigh(number, weight < MAX_WEIGHT ? weight : MAX_WEIGHT) : 0;
     if (!weight)
         return 0;

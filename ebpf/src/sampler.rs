@@ -139,6 +139,7 @@ impl Sampler {
             .override_global("settings", &constants, true)
             .map_max_entries("walks", sizes.walks)
             .map_max_entries("open_calls", sizes.open_calls)
+            .map_max_entries("thread_buffers", sizes.thread_buffers)
             .map_max_entries("processes", MAX_PROCESSES)
             .map_max_entries("guesses", MAX_GUESSES + 1)
             .map_max_entries("open_pairs", sizes.open_pairs)

@@ -36,6 +36,7 @@ pub(crate) struct MapSizes {
     pub walks: u32,
     pub open_pairs: u32,
     pub open_calls: u32,
+    pub thread_buffers: u32,
 }
 
 fn ring_bytes_for(trigger: &Trigger, cpus: u32) -> u64 {
@@ -65,10 +66,11 @@ pub(crate) fn divide(
     let pairs_for = |needs: fn(&Trigger) -> bool| if triggers.iter().any(needs) { MAX_OPEN_PAIRS } else { 1 };
     let (open_pairs, open_calls) =
         (pairs_for(Trigger::is_of_waits), pairs_for(|it| it.measure() == Some(Measure::Duration)));
+    let thread_buffers = pairs_for(|it| it.measure() == Some(Measure::Allocation)).div_ceil(4);
     let fixed = bytes_per_cpu * u64::from(cpu_slots)
         + sideband::buffer_bytes(cpus) as u64 * u64::from(cpus)
         + BYTES_PER_PROCESS * u64::from(MAX_PROCESSES)
-        + BYTES_PER_PAIR * u64::from(open_pairs + open_calls);
+        + BYTES_PER_PAIR * u64::from(open_pairs + open_calls + thread_buffers);
     let least = if limit.may_grow { fixed + USEFUL_REST_BYTES } else { 0 };
     let rest = limit.bytes.max(least).saturating_sub(fixed);
     let wanted = triggers.iter().map(|trigger| ring_bytes_for(trigger, cpus)).max().unwrap_or(0);
@@ -78,7 +80,7 @@ pub(crate) fn divide(
     match rest.checked_sub(ring_bytes).filter(|tables| *tables >= MIN_TABLE_BYTES) {
         Some(tables) => {
             let (slabs, walks) = ((tables / SLAB_BYTES) as u32, cpu_slots * walks_per_cpu as u32);
-            Ok(MapSizes { ring_bytes, slabs, cpu_slots, walks, open_pairs, open_calls })
+            Ok(MapSizes { ring_bytes, slabs, cpu_slots, walks, open_pairs, open_calls, thread_buffers })
         }
         None => {
             let needed_mib = ((fixed + MIN_TABLE_BYTES) * 3 / 2).div_ceil(MIB);

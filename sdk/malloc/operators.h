@@ -83,10 +83,10 @@ static inline void *next_of(struct form *form, void *otherwise) {
     void *symbol NEW_PARAMETERS {                                                                            \
         static struct form form = {#symbol, NULL, 0};                                                        \
         void *(*next)NEW_PARAMETERS = next_of(&form, otherwise);                                             \
-        if (!form.is_counted || is_within_gap(size))                                                         \
+        if (!form.is_counted)                                                                                \
             return next(size, second, third);                                                                \
-        size_t weight = weigh();                                                                             \
-        return report(next(size, second, third), size, weight);                                              \
+        size_t bytes_left = thread.bytes_left;                                                               \
+        return count_once(next(size, second, third), size, bytes_left);                                      \
     }
 
 #define DELETE(symbol)                                                                                       \

@@ -12,15 +12,15 @@ pub(super) fn probes_in(elf: &Elf) -> Option<Rc<[UserProbe]>> {
     let probes = functions.filter(|(name, _)| !name.contains('.')).filter_map(|(name, symbol)| {
         // The class comes first, and in all but the oldest builds the object. A new buffer's size precedes the object's.
         let weight = 1 + usize::from(name.contains("HeapWord"));
-        let size = match name.split_once("send_allocation_")?.1 {
-            rest if rest.starts_with("in_new_tlab") => weight + 1,
-            rest if rest.starts_with("outside_tlab") => weight,
+        let (size, action) = match name.split_once("send_allocation_")?.1 {
+            rest if rest.starts_with("in_new_tlab") => (weight + 1, Action::NewBuffer),
+            rest if rest.starts_with("outside_tlab") => (weight, Action::BesideBuffer),
             _ => return None,
         };
         let [weight, size, class] = [weight, size, 0].map(|position| Argument::parameter(position, false));
         let (offset, arguments) =
             (elf.locate(ElfAddress(symbol.value))?.0.0, [weight?, size?, Argument::default(), class?]);
-        Some(UserProbe { offset, semaphore: 0, action: Action::Sample, arguments })
+        Some(UserProbe { offset, semaphore: 0, action, arguments })
     });
     Some(probes.collect::<Rc<[_]>>()).filter(|probes| !probes.is_empty())
 }
