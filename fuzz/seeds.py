@@ -89,6 +89,7 @@ def seeds(profcol: Path) -> Iterator[tuple[str, bytes]]:
     yield "folded", made("a.folded", profcol, "convert", "a.otlp", "-o", "a.folded")
     yield "speedscope", made("a.speedscope.json", profcol, "convert", "a.otlp", "-o", "a.speedscope.json")
     yield "pprof", gzip.decompress(made("a.pb.gz", profcol, "convert", "a.otlp", "-o", "a.pb.gz"))
+    yield "parquet", (WORKSPACE / "history/src/version-1.parquet").read_bytes()
     yield "gopclntab", small_go_program()
     tests = {
         "config": "config/src/tests.rs",

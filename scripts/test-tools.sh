@@ -45,6 +45,7 @@ install_test_tools() {
         rustup component add clippy rustfmt ||
             from_conda_forge rust "rust=$(rustc --version | cut -d' ' -f2)"
     fi
+    from_conda_forge seaweedfs seaweedfs
     from_conda_forge kubernetes kubernetes-server kubernetes-client etcd
     local minor
     for minor in 10 14 15; do from_conda_forge "python3.$minor" "python=3.$minor"; done

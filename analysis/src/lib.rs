@@ -22,7 +22,7 @@ pub use frames::{Frames, keep_language_frames};
 pub use naming::{Naming, runtime_problems};
 pub use rows::{
     CPU, EVERY_TYPE, RAN_AND_WAITED, SERVICE, THREAD, TICKS, TRACE_ID, WAITS, default_type, extent,
-    find_type, types,
+    find_type, service_of, types,
 };
 pub use selection::Selection;
 pub use tally::{Amount, FunctionWeight, Sum, Tally};

@@ -7,6 +7,7 @@ use std::ops::Range;
 use profcol_model::{Column, Dictionary, LevelSource, Profile, Profiles, Sample, Value, keys};
 
 use crate::Amount;
+use crate::condition::bare;
 
 /// A type is written `KIND/UNIT`, so that values of different units never meet.
 pub const CPU: &str = "cpu/nanoseconds";
@@ -142,6 +143,12 @@ pub(crate) fn sources<'a>(batch: &'a Profiles, wanted: &str) -> Vec<Source<'a>> 
         }
     }
     found
+}
+
+/// What the filter on [`SERVICE`] compares a sample's service by.
+pub fn service_of<'a>(dictionary: &'a Dictionary, column: Column<'a>, sample: Sample<'a>) -> String {
+    let source = Source { dictionary, column, ticks: None, root: None, is_wait: false };
+    bare(&Row { source: &source, position: 0, sample }.attribute(SERVICE).unwrap_or_default()).to_owned()
 }
 
 #[derive(Clone, Copy)]

@@ -9,11 +9,11 @@ use profcol_pipeline::Signal;
 use profcol_profiling_receiver::MAX_SAMPLES_PER_SECOND;
 use profcol_viewer::DEFAULT_ENDPOINT;
 
-use crate::filters::Filters;
+use crate::filters::{Baseline, Filters};
 
 const OUTPUT_HELP: &str =
     "The extension picks the format: .html, .pb.gz or .pprof, .folded, .speedscope.json, .otlp or .json";
-const INPUT_HELP: &str = "pprof, OTLP, folded stacks, perf script, .cpuprofile or speedscope: a file, a directory, or - for standard input";
+const INPUT_HELP: &str = "pprof, OTLP, Parquet, folded stacks, perf script, .cpuprofile or speedscope: a file, a directory, s3://BUCKET/PREFIX, or - for standard input";
 const FRAMES_HELP: &str =
     "`language` folds an interpreter's or VM's own frames into those that they serve, and `all` does not";
 const NO_SPANS_HELP: &str = "Do not take OTLP on localhost:4317 and 4318 for the names of spans";
@@ -71,7 +71,7 @@ pub enum Command {
     Convert(Convert),
     /// Print the functions that changed most between two profiles
     #[command(
-        after_help = "Examples:\n  profcol diff old.pb.gz new.pb.gz\n  profcol diff old.pb.gz new.pb.gz -o change.html\n  profcol diff old.otlp new.otlp --from 10s --fail-above 5"
+        after_help = "Examples:\n  profcol diff old.pb.gz new.pb.gz\n  profcol diff old.pb.gz new.pb.gz -o change.html\n  profcol diff old.otlp new.otlp --from 10s --fail-above 5\n  profcol diff history history --where service=shop --from -1h --before-from -169h --before-to -168h"
     )]
     Diff(Diff),
     /// Check that this machine can be profiled, and with --config that the backends take profiles
@@ -153,6 +153,8 @@ pub struct View {
     /// Where the page is served
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ENDPOINT)]
     pub endpoint: String,
+    #[command(flatten)]
+    pub filters: Filters,
 }
 
 #[derive(Args)]
@@ -196,6 +198,8 @@ pub struct Diff {
     pub frames: Frames,
     #[command(flatten)]
     pub filters: Filters,
+    #[command(flatten)]
+    pub baseline: Baseline,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

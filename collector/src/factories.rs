@@ -27,6 +27,7 @@ pub fn components() -> Registry {
         .exporter(profcol_debug_exporter::NopFactory {})
         .exporter(profcol_otlp_exporter::OtlpGrpcFactory)
         .exporter(profcol_otlp_exporter::OtlpHttpFactory)
+        .exporter(profcol_parquet_exporter::ParquetExporterFactory)
         .exporter(profcol_pprof_exporter::PprofExporterFactory)
         .exporter(profcol_viewer::ViewerFactory)
         .extension(profcol_auth::BasicAuthFactory)

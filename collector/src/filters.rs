@@ -9,7 +9,7 @@ use jiff::{Timestamp, civil};
 use profcol_analysis::{Condition, Selection, attribute_keys};
 use profcol_model::Profiles;
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
     /// Keep samples with this attribute, or with != those without it. It can be repeated
@@ -27,6 +27,24 @@ pub struct Filters {
     /// The same, for the end of the range
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<Time>,
+    /// They are for a history, in which every sample has a time.
+    #[arg(skip)]
+    is_fixed: bool,
+}
+
+/// In what the baseline of a comparison differs.
+#[derive(Args)]
+#[command(next_help_heading = "Filters of BEFORE alone")]
+pub struct Baseline {
+    /// In place of --where with the same key, as in service.version=1.4. It can be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    before_where: Vec<Condition>,
+    /// In place of --from
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    before_from: Option<Time>,
+    /// In place of --to
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    before_to: Option<Time>,
 }
 
 /// In nanoseconds.
@@ -107,10 +125,28 @@ impl Filters {
         }
     }
 
+    pub fn changed_by(&self, Baseline { before_where, before_from, before_to }: &Baseline) -> Self {
+        let kept = self.r#where.iter().filter(|old| before_where.iter().all(|new| new.key != old.key));
+        let (r#where, from, to) =
+            (kept.chain(before_where).cloned().collect(), before_from.or(self.from), before_to.or(self.to));
+        Self { r#where, from, to, ..self.clone() }
+    }
+
+    /// Whether a time cannot be told without those of the profiles.
+    pub fn is_relative(&self) -> bool {
+        [self.from, self.to].iter().flatten().any(|time| !matches!(time, Time::SinceEpoch(_)))
+    }
+
+    /// For a history, of which only a part is read. `times` are those of the whole.
+    pub fn fixed_in(&self, times: &Range<u64>) -> Self {
+        let [from, to] = [self.from, self.to].map(|time| time.map(|it| Time::SinceEpoch(it.in_span(times))));
+        Self { from, to, is_fixed: true, ..self.clone() }
+    }
+
     /// Refuses a range that the samples cannot be sorted into.
     pub fn of_files(&self, value_type: &str, batches: &[Profiles], name: &str) -> Result<Selection, String> {
         let times = profcol_analysis::extent(batches).unwrap_or_default();
-        if self.has_range() && times.end - times.start <= 1 {
+        if self.has_range() && !self.is_fixed && times.end - times.start <= 1 {
             return Err(format!(
                 "the samples of {name} have no times of their own, so --from and --to cannot select among them"
             ));

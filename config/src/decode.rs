@@ -10,7 +10,7 @@ use serde::{Deserializer, forward_to_deserialize_any};
 
 use crate::node::{Kind, Node, child_path};
 use crate::placed::Placed;
-use crate::types::JOINED;
+use crate::types::{JOINED, TEXT_OR_MAP};
 use crate::{Error, parse_duration, placed, suggestion};
 
 /// Each error costs a pass over the section.
@@ -275,10 +275,11 @@ impl<'de> Deserializer<'de> for Decoder<'_> {
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
-        _: &'static str,
+        name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Error> {
-        visitor.visit_newtype_struct(self)
+        let is_text = name == TEXT_OR_MAP && !matches!(self.node.kind, Kind::Map(_));
+        if is_text { visitor.visit_some(self) } else { visitor.visit_newtype_struct(self) }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

@@ -27,7 +27,7 @@ use node::{Kind, Node};
 pub use pattern::Pattern;
 pub use print::printable;
 pub use source::read_at_most;
-pub use types::{Ignored, Joined, Mode, Optional, Secret, Skipped, Unsupported};
+pub use types::{Ignored, Joined, Mode, Optional, Secret, Skipped, TextOrMap, Unsupported};
 
 /// The largest document, and the longest text that `${}` may give.
 const MAX_BYTES: usize = 16 << 20;

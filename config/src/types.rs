@@ -125,6 +125,39 @@ impl<T: Serialize> Serialize for Optional<T> {
     }
 }
 
+/// A setting that is written as one text, or as a map.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum TextOrMap<T, M> {
+    Text(T),
+    Map(M),
+}
+
+pub(crate) const TEXT_OR_MAP: &str = "$TextOrMap";
+
+/// serde's `untagged` would lose the line and the name of a wrong key.
+impl<'de, T: Deserialize<'de>, M: Deserialize<'de>> Deserialize<'de> for TextOrMap<T, M> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either<T, M>(PhantomData<(T, M)>);
+        impl<'de, T: Deserialize<'de>, M: Deserialize<'de>> Visitor<'de> for Either<T, M> {
+            type Value = TextOrMap<T, M>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a text or a map")
+            }
+
+            fn visit_some<D: Deserializer<'de>>(self, text: D) -> Result<Self::Value, D::Error> {
+                T::deserialize(text).map(TextOrMap::Text)
+            }
+
+            fn visit_newtype_struct<D: Deserializer<'de>>(self, map: D) -> Result<Self::Value, D::Error> {
+                M::deserialize(map).map(TextOrMap::Map)
+            }
+        }
+        deserializer.deserialize_newtype_struct(TEXT_OR_MAP, Either(PhantomData))
+    }
+}
+
 /// Permissions of a file, in octal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

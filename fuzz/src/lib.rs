@@ -16,7 +16,7 @@ type Parser = fn(&[u8]) -> Option<()>;
 
 const UNPACKED_BYTES: usize = 1 << 20;
 
-const ALL: [(&str, Parser); 15] = [
+const ALL: [(&str, Parser); 16] = [
     ("otlp", |bytes| written_and_read_again(&otlp::decode(bytes).ok()?.profiles)),
     ("otlp_json", json),
     ("pprof", |bytes| file::decode(bytes, UNPACKED_BYTES).ok()?.iter().try_for_each(written_and_read_again)),
@@ -40,6 +40,7 @@ const ALL: [(&str, Parser); 15] = [
         ProcessContext::read(&bytes.to_vec(), Default::default()).ok().map(|it| _ = it.has_known_records())
     }),
     ("disk_queue", queue_file),
+    ("parquet", |bytes| written_and_read_again(&profcol_history::decode(bytes.to_vec().into()).ok()?)),
 ];
 
 /// Runs the parser that the variable `PARSER` names.
@@ -85,7 +86,10 @@ fn executable(bytes: &[u8]) -> Option<Executable> {
 
 fn table(executable: &Executable) -> Option<()> {
     for (_, definition) in profcol_runtime::RUNTIMES {
-        (definition.recognize)(executable, &profcol_runtime::Options::default());
+        (definition.recognize)(
+            executable,
+            &profcol_runtime::Options { profiles_memory: true, ..Default::default() },
+        );
     }
     let source = Source::read(executable, UNPACKED_BYTES as u64).ok()?;
     let mut pages = Vec::new();

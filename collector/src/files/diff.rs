@@ -9,7 +9,7 @@ use profcol_analysis::{
 use profcol_model::Profiles;
 use profcol_viewer::{Question, Scaling};
 
-use super::{Output, read, title};
+use super::{Input, Output, read, title};
 use crate::Failure;
 use crate::cli::{Diff, Sort};
 use crate::terminal::{amount, as_text, function_at, print, say};
@@ -43,11 +43,20 @@ fn common_type(options: &Diff, [after, before]: [&[Profiles]; 2]) -> Result<Stri
 pub fn diff(options: &Diff) -> Result<ExitCode, Failure> {
     let output = options.output.as_deref().map(Output::prepare_page).transpose()?;
     let paths = [&options.after, &options.before].map(std::slice::from_ref);
-    let (names, mut before, mut after) = (paths.map(title), read(paths[1], false)?, read(paths[0], false)?);
+    let of_before = options.filters.changed_by(&options.baseline);
+    let (names, Input { batches: mut before, filters: of_before, .. }) =
+        (paths.map(title), read(paths[1], false, &of_before)?);
+    let Input { batches: mut after, filters, .. } = read(paths[0], false, &options.filters)?;
+    for (batches, filters, name) in [(&before, &of_before, &names[1]), (&after, &filters, &names[0])] {
+        if batches.is_empty() {
+            return Err(filters.why_none(batches, name).into());
+        }
+    }
     profcol_proto::folded::match_units(before.iter_mut().chain(&mut after));
-    let (batches, filters) = ([&*after, &*before], &options.filters);
+    let batches = [&*after, &*before];
     let value_type = common_type(options, batches)?;
-    let [subject, base] = [0, 1].map(|side| filters.of_files(&value_type, batches[side], &names[side]));
+    let [subject, base] =
+        [0, 1].map(|side| [&filters, &of_before][side].of_files(&value_type, batches[side], &names[side]));
     let (subject, base) = (subject?, base?);
     let tally = Tally::comparing([(&after, &subject), (&before, &base)], options.frames);
     // A function can be new, but a misspelt filter must not pass a check.

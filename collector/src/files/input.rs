@@ -1,12 +1,15 @@
-//! Reads profiles from a file, a directory or standard input.
+//! Reads profiles from a file, a directory, a history or standard input.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use profcol_analysis::{EVERY_TYPE, extent};
+use profcol_history::{History, Location, Skipped};
 use profcol_model::{Profiles, keys};
 use walkdir::WalkDir;
 
 use crate::Failure;
+use crate::filters::Filters;
 use crate::terminal::{as_text, say};
 
 const STANDARD_INPUT: &str = "-";
@@ -39,6 +42,9 @@ fn read_file(path: &Path, limit: usize) -> Result<Vec<Profiles>, Failure> {
     } else if std::io::stdin().take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_FILE_BYTES {
         return Err(format!("it is over {} MiB", MAX_FILE_BYTES >> 20).into());
     }
+    if bytes.starts_with(profcol_history::MAGIC) {
+        return Ok(vec![profcol_history::decode(bytes.into())?]);
+    }
     Ok(profcol_proto::file::decode(&bytes, limit)?)
 }
 
@@ -70,15 +76,51 @@ fn read_one(path: &Path, is_labelled: bool) -> Result<Vec<Profiles>, Failure> {
     if batches.is_empty() { Err("it holds no profile".into()) } else { Ok(batches) }
 }
 
-pub fn read(paths: &[PathBuf], is_labelled: bool) -> Result<Vec<Profiles>, String> {
-    let mut batches = Vec::new();
+pub struct Input {
+    pub batches: Vec<Profiles>,
+    /// Their times no longer count from the ends of a history, since only a part of that has been read.
+    pub filters: Filters,
+    /// Whether the filters have left something unread.
+    pub is_partial: bool,
+}
+
+fn unreadable(path: &Path, error: impl std::fmt::Display) -> String {
+    let name = if path == STANDARD_INPUT { "standard input".to_owned() } else { path.display().to_string() };
+    format!("cannot read {name}: {error}")
+}
+
+pub fn read(paths: &[PathBuf], is_labelled: bool, filters: &Filters) -> Result<Input, String> {
+    let (mut batches, mut histories, mut filters) = (Vec::new(), Vec::new(), filters.clone());
     for path in paths {
-        let name =
-            if path == STANDARD_INPUT { "standard input".to_owned() } else { path.display().to_string() };
-        batches.extend(read_one(path, is_labelled).map_err(|error| format!("cannot read {name}: {error}"))?);
+        if Location::is_at(path) {
+            histories
+                .push((path, History::open(&Location::of(path)).map_err(|error| unreadable(path, error))?));
+        } else {
+            batches.extend(read_one(path, is_labelled).map_err(|error| unreadable(path, error))?);
+        }
+    }
+    if !histories.is_empty() {
+        let mut all = Vec::from_iter(extent(&batches));
+        for (path, history) in histories.iter().filter(|_| filters.is_relative()) {
+            all.extend(history.extent().map_err(|error| unreadable(path, error))?);
+        }
+        filters = filters.fixed_in(
+            &all.into_iter().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default(),
+        );
+    }
+    for (path, history) in &histories {
+        let read = history.read(&filters.selection(EVERY_TYPE, &(0..0)), MAX_UNPACKED_BYTES);
+        let (found, skipped) = read.map_err(|error| unreadable(path, error))?;
+        skipped
+            .iter()
+            .for_each(|Skipped(file, cause)| say(&as_text(&format!("Leaving out {file}: {cause}"))));
+        if found.is_empty() && filters.is_empty() {
+            return Err(unreadable(path, "it holds no profile"));
+        }
+        batches.extend(found);
     }
     profcol_proto::folded::match_units(&mut batches);
-    Ok(batches)
+    Ok(Input { is_partial: !histories.is_empty() && !filters.is_empty(), batches, filters })
 }
 
 /// A page is sent to other people, so it shows no directories.

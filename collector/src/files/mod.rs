@@ -6,11 +6,13 @@ mod output;
 mod sources;
 
 pub use diff::diff;
-pub use input::read;
+pub use input::{Input, read};
 pub use output::Output;
 use profcol_analysis::{EVERY_TYPE, Frames, Selection, default_type, find_type, keep_language_frames, types};
+use profcol_history::Location;
 use profcol_model::{Merger, Profiles};
 use profcol_pipeline::{Component, Stop};
+use profcol_viewer::Past;
 
 use self::input::title;
 use crate::Failure;
@@ -18,9 +20,15 @@ use crate::cli::{Convert, View};
 use crate::signals::StopSignals;
 use crate::terminal::{amount, as_text, print, say, url_of};
 
+/// Of a history, for one question.
+const MAX_VIEWED_BYTES: usize = 2 << 30;
+
 pub fn convert(options: &Convert) -> Result<(), Failure> {
     let (output, mut title) = (Output::prepare(&options.output)?, title(&options.inputs));
-    let (mut batches, filters) = (read(&options.inputs, false)?, &options.filters);
+    let Input { mut batches, filters, is_partial } = read(&options.inputs, false, &options.filters)?;
+    if is_partial && batches.is_empty() {
+        return Err(filters.why_none(&batches, &title).into());
+    }
     let wanted = options.r#type.as_ref().map(|wanted| find_type(wanted, &types(&batches))).transpose()?;
     let selection = filters.of_files(wanted.as_deref().unwrap_or(EVERY_TYPE), &batches, &title)?;
     let mut merged = match (&wanted, &batches[..]) {
@@ -42,6 +50,7 @@ pub fn convert(options: &Convert) -> Result<(), Failure> {
         let shown = |batches: &[Profiles]| amount(all.amount(batches).value as f64, &all.value_type);
         let (kept, whole, value_type) = (shown(kept), shown(&batches), &all.value_type);
         say(&as_text(&match all.is_of_level() {
+            _ if is_partial => format!("The filters keep {kept} of {value_type}."),
             true => format!("The filters keep a mean of {kept} of {value_type}. Without them it is {whole}."),
             false => format!("The filters keep {kept} of {whole} of {value_type}."),
         }));
@@ -54,12 +63,29 @@ pub fn convert(options: &Convert) -> Result<(), Failure> {
 }
 
 pub async fn view(options: &View) -> Result<(), Failure> {
-    let batches = read(&options.files, options.files.len() > 1 || options.files[0].is_dir())?;
-    let sources = sources::find(&options.source, &batches)?;
-    let (server, mut signals) = (
-        profcol_viewer::server_over(batches, &title(&options.files), sources, &options.endpoint),
-        StopSignals::catch()?,
-    );
+    let (title, endpoint) = (title(&options.files), &options.endpoint);
+    let server = match &options.files[..] {
+        [only] if Location::is_at(only) && options.filters.is_empty() => {
+            let failure = |error| format!("cannot read {}: {error}", only.display());
+            let (past, newest) = Past::with_newest(&Location::of(only), MAX_VIEWED_BYTES).map_err(failure)?;
+            let sources = sources::find(&options.source, &newest)?;
+            profcol_viewer::server_over(newest, Some(past), &title, sources, endpoint)
+        }
+        files => {
+            let Input { mut batches, filters, .. } =
+                read(files, files.len() > 1 || files[0].is_dir(), &options.filters)?;
+            if !filters.is_empty() {
+                let kept = filters.of_files(EVERY_TYPE, &batches, &title)?.extract(&batches);
+                if kept.sample_count() == 0 {
+                    return Err(filters.why_none(&batches, &title).into());
+                }
+                batches = vec![kept];
+            }
+            let sources = sources::find(&options.source, &batches)?;
+            profcol_viewer::server_over(batches, None, &title, sources, endpoint)
+        }
+    };
+    let mut signals = StopSignals::catch()?;
     server.start().await?;
     print(&format!("Open {} in a browser. Ctrl-C stops.\n", url_of(&options.endpoint)))?;
     signals.next().await;

@@ -17,6 +17,7 @@ use self::screen::Screen;
 use self::table::{Data, Table};
 use crate::Failure;
 use crate::cli::Top;
+use crate::files::Input;
 use crate::record::{Recorder, running_process};
 use crate::signals::StopSignals;
 use crate::terminal::print;
@@ -59,12 +60,12 @@ pub async fn run(options: &Top, registry: Registry) -> Result<(), Failure> {
 }
 
 fn of_files(options: &Top) -> Result<Data, Failure> {
-    let (batches, name) = (crate::files::read(&options.files, false)?, "the input");
+    let (Input { batches, filters, .. }, name) =
+        (crate::files::read(&options.files, false, &options.filters)?, "the input");
     let wanted = options.r#type.as_ref().map(|wanted| find_type(wanted, &types(&batches))).transpose()?;
-    let selection =
-        options.filters.of_files(&wanted.unwrap_or_else(|| default_type(&batches)), &batches, name)?;
-    if !options.filters.is_empty() && selection.amount(&batches).value == 0 {
-        return Err(options.filters.why_none(&batches, name).into());
+    let selection = filters.of_files(&wanted.unwrap_or_else(|| default_type(&batches)), &batches, name)?;
+    if !filters.is_empty() && selection.amount(&batches).value == 0 {
+        return Err(filters.why_none(&batches, name).into());
     }
     let without = batches.iter().map(|batch| types(std::slice::from_ref(batch)));
     let others: BTreeSet<_> = without.filter(|all| !all.contains(&selection.value_type)).flatten().collect();

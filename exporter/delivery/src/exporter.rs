@@ -65,7 +65,7 @@ impl Exporter {
             context.declare_durable();
         }
         // An answer cannot be reserved.
-        if !settings.wait_for_result {
+        if !settings.waits_for_result() {
             context.declare_reserving();
         }
         let (id, signals) = (context.id().as_str(), context.signals());

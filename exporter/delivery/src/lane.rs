@@ -90,7 +90,7 @@ impl Lane {
             }
         };
         let has_a_copy = terms.is_retried && !terms.is_acknowledged;
-        let (reply, answer) = self.outlet.settings.wait_for_result.then(oneshot::channel).unzip();
+        let (reply, answer) = self.outlet.settings.waits_for_result().then(oneshot::channel).unzip();
         let waiter = reply.map(|reply| Waiter { reply, has_a_copy });
         let partition = self.partition_of(&batch.client);
         reservation.commit(Entry { content, size, partition, since: Instant::now(), waiter });

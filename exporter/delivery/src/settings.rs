@@ -93,7 +93,7 @@ pub struct QueueSettings {
     queue_size: Option<u64>,
     sizer: Option<Sizer>,
     pub(crate) block_on_overflow: bool,
-    pub(crate) wait_for_result: bool,
+    wait_for_result: Option<bool>,
     pub(crate) storage: Option<ComponentId>,
     pub(crate) batch: Optional<BatchSettings>,
     max_memory_mib: Option<u32>,
@@ -106,7 +106,7 @@ impl Default for QueueSettings {
             queue_size: None,
             sizer: None,
             block_on_overflow: false,
-            wait_for_result: false,
+            wait_for_result: None,
             storage: None,
             batch: Optional::default(),
             max_memory_mib: None,
@@ -142,7 +142,16 @@ pub(crate) struct Partition {
 impl QueueSettings {
     /// Each sender waits for the backend, so the senders' own limits bound what is held.
     pub(crate) fn without_queue() -> Self {
-        Self { num_consumers: u16::MAX, queue_size: Some(u64::MAX), wait_for_result: true, ..Self::default() }
+        Self {
+            num_consumers: u16::MAX,
+            queue_size: Some(u64::MAX),
+            wait_for_result: Some(true),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn waits_for_result(&self) -> bool {
+        self.wait_for_result.unwrap_or(false)
     }
 
     pub(crate) fn capacity(&self) -> u64 {
@@ -169,7 +178,7 @@ impl QueueSettings {
         let missing =
             |id| Invalid::new("storage", format!("`{id}` is no file_storage in service.extensions"));
         let storage = self.storage.as_ref().map(|id| context.extension(id).ok_or_else(|| missing(id)));
-        let waits_on_disk = self.wait_for_result && self.storage.is_some();
+        let waits_on_disk = self.waits_for_result() && self.storage.is_some();
         let checks = Invalid::all([
             Invalid::unless(self.num_consumers > 0, "num_consumers", "must be above 0"),
             Invalid::unless(self.capacity() > 0, "queue_size", "must be above 0"),
@@ -195,6 +204,20 @@ impl QueueSettings {
 }
 
 impl Settings {
+    /// For an exporter that promises that what it has acknowledged outlasts a crash.
+    pub fn acknowledging_durably(&self) -> Result<Self, Invalid> {
+        let mut settings = self.clone();
+        if let Some(queue) = settings.sending_queue.0.0.as_mut().filter(|queue| queue.storage.is_none()) {
+            let why = "without `storage`, this exporter acknowledges only what it has written";
+            Invalid::unless(
+                *queue.wait_for_result.get_or_insert(true),
+                "sending_queue.wait_for_result",
+                why,
+            )?;
+        }
+        Ok(settings)
+    }
+
     /// [`crate::to_backend`] does this too. It is for an exporter to show these errors together with its own.
     pub fn check(&self, context: &Context<'_>) -> Result<(), Invalid> {
         let queue = self.sending_queue.active().map(|queue| queue.checked_storage(context));

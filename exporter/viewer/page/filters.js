@@ -3,6 +3,7 @@ import { byId, clock, make, period, replace } from "./show.js";
 import { addFilter, addTo, pickedSide, prefixOf, state, update } from "./state.js";
 import { pickTime } from "./timeline.js";
 
+const DAY_MILLISECONDS = 86_400_000;
 const OF_A_COMPARISON = ["base.from", "base.to", "base.seconds", "base.where", "base.function", "base.trace", "swap", "picking", "normalize"];
 
 function chipsOf(prefix) {
@@ -32,7 +33,14 @@ export function showFilters() {
 }
 
 // What the numbers are of. With one side, a served page's chips say that.
-export function showSides({ sides }, isServed) {
+export function showSides({ sides, hasHistory }, isServed) {
+  for (const element of document.querySelectorAll(".history")) element.hidden = !hasHistory;
+  byId("range").options[0].text = hasHistory ? "The latest" : "Everything";
+  for (const button of document.querySelectorAll("[data-days]")) {
+    const earlier = (time) => String(time - button.dataset.days * DAY_MILLISECONDS);
+    const [prefix, [from, to] = []] = [prefixOf("base"), sides[0].times ?? undefined];
+    button.onclick = () => from && update({ [`${prefix}from`]: earlier(from), [`${prefix}to`]: earlier(to), [`${prefix}seconds`]: "" });
+  }
   const describe = ({ name, times, filters }) => [name, times && period(times), ...filters].filter(Boolean).join("  ·  ");
   const named = sides.map((side, at) => make("span", {}, make("b", {}, at ? "Baseline " : "Selection "), describe(side)));
   byId("sides").replaceChildren(...(sides.length > 1 ? named : isServed || !describe(sides[0]) ? [] : [make("span", {}, describe(sides[0]))]));

@@ -58,7 +58,11 @@ export function number(value, type) {
 export const amount = (value, type) => `${number(value, type)} ${countedIn(type)}`.trimEnd();
 export const change = (value, type, show = amount) => (value > 0 ? "+" : "") + show(value, type);
 export const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
-export const clock = (milliseconds) => new Date(milliseconds).toLocaleTimeString("en-GB");
+export function clock(milliseconds) {
+  const date = new Date(milliseconds);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleTimeString("en-GB", isToday ? {} : { day: "numeric", month: "short" });
+}
 
 // A page is read on other days and in other places.
 export const period = ([from, to]) => new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "long" }).formatRange(from, Math.max(from, to));

@@ -3,6 +3,7 @@
 mod code;
 mod notice;
 mod page;
+mod past;
 mod question;
 mod report;
 mod routes;
@@ -14,7 +15,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use page::standalone_page;
-use profcol_config::Joined;
+pub use past::Past;
+use profcol_config::{Joined, TextOrMap};
+use profcol_history::Location;
 use profcol_model::Profiles;
 use profcol_pipeline::{
     Batch, Component, ConsumeError, Consumer, Context, Data, ExporterFactory, Factory, Invalid, Meter,
@@ -34,11 +37,13 @@ pub const DEFAULT_ENDPOINT: &str = "localhost:4343";
 pub struct Keys {
     window: Duration,
     max_memory_mib: u32,
+    history: Option<TextOrMap<std::path::PathBuf, Location>>,
+    max_history_mib: u32,
 }
 
 impl Default for Keys {
     fn default() -> Self {
-        Self { window: Duration::from_secs(15 * 60), max_memory_mib: 64 }
+        Self { window: Duration::from_secs(15 * 60), max_memory_mib: 64, history: None, max_history_mib: 128 }
     }
 }
 
@@ -61,7 +66,17 @@ impl ExporterFactory for ViewerFactory {
         let window: Arc<SharedWindow> = context.shared(context.id().as_str());
         let bounds = Bounds { age: keys.window, bytes: (keys.max_memory_mib as usize) << 20 };
         let endpoint = settings.1.endpoint.as_deref().unwrap_or(DEFAULT_ENDPOINT);
-        let routes = Routes::new(window.clone(), endpoint, None, Sources::default());
+        let history = keys.history.as_ref().map(|history| match history {
+            TextOrMap::Text(path) => Location::of(path),
+            TextOrMap::Map(location) => location.clone(),
+        });
+        history
+            .iter()
+            .try_for_each(Location::check)
+            .map_err(|(key, why)| Invalid::new(key, why).under("history"))?;
+        Invalid::unless(keys.max_history_mib > 0, "max_history_mib", "must be above 0")?;
+        let past = history.map(|location| Past::new(&location, (keys.max_history_mib as usize) << 20));
+        let routes = Routes::new(window.clone(), past, endpoint, None, Sources::default());
         let viewer = Viewer {
             server: http_server(
                 settings,
@@ -80,9 +95,15 @@ impl ExporterFactory for ViewerFactory {
 }
 
 /// A server, not yet started, for profiles that stay as they are.
-pub fn server_over(batches: Vec<Profiles>, title: &str, sources: Sources, endpoint: &str) -> Server {
+pub fn server_over(
+    batches: Vec<Profiles>,
+    past: Option<Past>,
+    title: &str,
+    sources: Sources,
+    endpoint: &str,
+) -> Server {
     let window = Arc::new(SharedWindow::new(Window::holding(batches)));
-    Server::http(endpoint, Routes::new(window, endpoint, Some(title), sources))
+    Server::http(endpoint, Routes::new(window, past, endpoint, Some(title), sources))
 }
 
 struct Viewer {

@@ -33,6 +33,8 @@ pub struct Question {
     pub(crate) focus: Option<[String; 2]>,
     /// Those that it can be answered with.
     pub(crate) spans: Vec<Arc<[TimedSpan]>>,
+    /// The totals of a history, and the time at which the window takes over from them.
+    pub(crate) overview: Option<(Profiles, u64)>,
 }
 
 impl Question {
@@ -47,6 +49,7 @@ impl Question {
             breakdown_key: None,
             focus: None,
             spans: Vec::new(),
+            overview: None,
         }
     }
 

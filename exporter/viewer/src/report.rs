@@ -3,19 +3,21 @@
 use std::collections::BTreeSet;
 
 use profcol_analysis::{
-    Breakdown, Frames, SERVICE, Selection, THREAD, Tally, Timeline, WAITS, attribute_keys, runtime_problems,
-    types,
+    Breakdown, Frames, SERVICE, Selection, THREAD, Tally, Timeline, WAITS, attribute_keys, extent,
+    runtime_problems, types,
 };
 use profcol_model::{Profiles, keys};
 use serde::Serialize;
 
 use crate::code::Code;
 use crate::question::Question;
-use crate::{notice, wall_time};
+use crate::{notice, past, wall_time};
 
 const MAX_BREAKDOWN_VALUES: usize = 100;
 const STANDALONE_BREAKDOWNS: [&str; 6] =
     [SERVICE, THREAD, keys::THREAD_NAME, keys::PROCESS_PID, "k8s.pod.name", keys::FILE];
+/// On each side of a picked range, in its lengths.
+const ZOOM_MARGIN: u64 = 4;
 const MILLISECOND: u64 = 1_000_000;
 
 /// Each pair has the subject's value and the base's.
@@ -45,6 +47,7 @@ struct Report<'a> {
     breakdowns: Vec<(&'a str, Vec<(String, i64)>)>,
     timeline: Option<Times>,
     notice: Option<String>,
+    has_history: bool,
 }
 
 /// What the subject or the base is.
@@ -81,7 +84,7 @@ fn side<'a>(name: &'a str, batches: &[Profiles], selection: &Selection) -> Side<
 /// It has both sides. A served page shows all times, so that others can be picked.
 fn timeline(
     batches: &[Profiles],
-    Question { subject, base, .. }: &Question,
+    Question { subject, base, overview, .. }: &Question,
     is_standalone: bool,
 ) -> Option<Times> {
     let (mut both, base) = (subject.clone(), base.as_ref().unwrap_or(subject));
@@ -91,7 +94,29 @@ fn timeline(
     } else {
         0..u64::MAX
     };
-    let Timeline { start, step, series } = Timeline::new(batches, &both)?;
+    let Timeline { start, step, series } = match overview.as_ref().filter(|_| !is_standalone) {
+        None => Timeline::new(batches, &both)?,
+        Some((overview, window_start)) => {
+            // In weeks of bars, a few minutes could not be picked.
+            let (start, end) =
+                (subject.range.start.min(base.range.start), subject.range.end.max(base.range.end));
+            let margin = end
+                .min(extent(batches).map_or(0, |it| it.end))
+                .saturating_sub(start)
+                .max(1_000_000_000)
+                .saturating_mul(ZOOM_MARGIN);
+            let range = if start == 0 {
+                0..u64::MAX
+            } else {
+                start.saturating_sub(margin)..end.saturating_add(margin)
+            };
+            let is_of_window = |batch: &&Profiles| {
+                extent(std::slice::from_ref(*batch)).is_some_and(|it| it.start >= *window_start)
+            };
+            let all: Vec<_> = batches.iter().filter(is_of_window).chain([overview]).cloned().collect();
+            Timeline::new(&all, &Selection { range, ..past::summarized(&both) })?
+        }
+    };
     Some(Times { start: start / MILLISECOND, step: step / MILLISECOND, series })
 }
 
@@ -119,7 +144,9 @@ pub fn to_json(both: [&[Profiles]; 2], question: &Question, is_standalone: bool)
         is_level: subject.is_of_level(),
         shows_all_frames: *frames == Frames::All,
         has_folded: tally.has_folded,
-        types: types(batches),
+        types: types(
+            &batches.iter().chain(question.overview.as_ref().map(|it| &it.0)).cloned().collect::<Vec<_>>(),
+        ),
         sides: selections
             .zip(both)
             .zip(&question.names)
@@ -136,6 +163,7 @@ pub fn to_json(both: [&[Profiles]; 2], question: &Question, is_standalone: bool)
         breakdowns: std::iter::once(first).chain(others).map(|key| (key, break_down(key))).collect(),
         timeline: timeline(batches, question, is_standalone),
         notice: notice::about(both, question, amounts.unwrap_or(tally.amounts)),
+        has_history: question.overview.is_some(),
         keys,
     };
     (serde_json::to_string(&report).expect("a report has only text and numbers"), tally.has_folded)

@@ -1,7 +1,7 @@
 //! What the server answers.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use http::request::Parts;
@@ -13,6 +13,7 @@ use profcol_transport::grpc::Status;
 use profcol_transport::server::{HttpHandler, HttpRequest, Response, respond, text};
 use tokio::sync::Semaphore;
 
+use crate::past::Past;
 use crate::question::Question;
 use crate::window::SharedWindow;
 use crate::{notice, page, report, wall_time};
@@ -26,6 +27,7 @@ type Route = fn(&str, &[Profiles], &Question) -> Response;
 
 pub struct Routes {
     window: Arc<SharedWindow>,
+    past: Option<Arc<Mutex<Past>>>,
     is_local: bool,
     /// A live window has none.
     title: Option<Arc<str>>,
@@ -71,9 +73,16 @@ fn pprof(batches: &[Profiles], question @ Question { subject, base, .. }: &Quest
 }
 
 impl Routes {
-    pub fn new(window: Arc<SharedWindow>, endpoint: &str, title: Option<&str>, sources: Sources) -> Self {
+    pub fn new(
+        window: Arc<SharedWindow>,
+        past: Option<Past>,
+        endpoint: &str,
+        title: Option<&str>,
+        sources: Sources,
+    ) -> Self {
         Self {
             window,
+            past: past.map(|past| Arc::new(past.into())),
             is_local: is_loopback(endpoint),
             title: title.map(Arc::from),
             sources,
@@ -113,13 +122,19 @@ impl Routes {
             _ => return text(StatusCode::NOT_FOUND, "the page is at /, and pprof at /debug/pprof/profile"),
         };
         let turn = self.turn.clone().acquire_owned().await;
-        let (batches, spans) = {
+        let past = self.past.clone();
+        let (mut batches, spans) = {
             let mut window = lock(&self.window);
             (window.batches(Instant::now()), window.spans())
         };
         let answer = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            Question::parse(&query, &batches, spans).map(|question| route(&title, &batches, &question))
+            let mut past = past.as_deref().map(lock);
+            let known: Vec<_> =
+                batches.iter().cloned().chain(past.as_mut().map(|past| past.overview())).collect();
+            let mut question = Question::parse(&query, &known, spans)?;
+            past.iter_mut().try_for_each(|past| past.extend(&mut batches, &mut question))?;
+            Ok::<_, String>(route(&title, &batches, &question))
         });
         match answer.await {
             Ok(answer) => answer.unwrap_or_else(|message| text(StatusCode::BAD_REQUEST, message)),

@@ -97,7 +97,9 @@ fn the_deb_records_a_profile(case: &Case) {
     case.shell(&format!(
         "{BUILD_SHAPES}; {script:?} 2>&1; mkdir -p root/var/lib/dpkg
         dpkg --root=$PWD/root --force-script-chrootless --log=dpkg.log -i {package:?}
-        root/usr/bin/profcol validate --config root/etc/profcol/profcol.yaml; ldd root/usr/bin/profcol 2>&1 | grep -q static"
+        root/usr/bin/profcol validate --config root/etc/profcol/profcol.yaml; ldd root/usr/bin/profcol 2>&1 | grep -q static
+        grep -q parquet root/etc/profcol/profcol.yaml; echo earlier >root/etc/profcol/profcol.yaml
+        dpkg --root=$PWD/root --force-script-chrootless --log=dpkg.log -i {package:?}; grep -qx earlier root/etc/profcol/profcol.yaml"
     ));
     case.sandbox("root/usr/bin/profcol record --frequency $HZ -o out.otlp -- ./shapes");
     case.recording("out.otlp")

@@ -12,6 +12,7 @@ mod erlang;
 mod events;
 mod export;
 mod files;
+mod history;
 mod identity;
 mod interop;
 mod interpreter_faults;
@@ -54,6 +55,7 @@ fn main() -> std::process::ExitCode {
         endurance::add,
         export::add,
         files::add,
+        history::add,
         viewer::add,
         identity::add,
         jit::add,

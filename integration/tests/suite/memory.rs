@@ -134,6 +134,7 @@ fn jvm(case: &Case, version: u32) {
         of_method
             .assert_share(0.99, |sample| sample.is_complete() && sample.frames.last().unwrap().name == class);
         let share = of_method.total() as f64 / (16.0 * GIB);
+        println!("{method}: {share:.3}");
         assert!((share - gibibytes / 16.0).abs() < 0.05, "{method} has {share}");
     }
 }

@@ -182,7 +182,7 @@ impl Config {
     /// Checks the settings, and puts what upstream's other spellings say into the usual keys.
     pub(crate) fn resolved(&self, context: &mut Context<'_>) -> Result<(Self, Settings), Invalid> {
         let (mut config, mut events) = (self.clone(), Vec::new());
-        let asked = Invalid::all(self.probes.iter().map(|probe| probe.asked(context)));
+        let asked = Invalid::all(self.probes.iter().map(|probe| Asked::by(probe, context)));
         let checks = Invalid::all([self.check(context), config.apply_tracers()]);
         for asked in Invalid::both(checks, asked.map_err(|error| error.under("probes")))?.1 {
             match asked {

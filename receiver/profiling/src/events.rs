@@ -1,16 +1,13 @@
 //! The settings of `probes`, `memory` and `network`.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use profcol_config::ComponentId;
+use profcol_config::{ComponentId, TextOrMap};
 use profcol_model::{is_level, keys};
 use profcol_pipeline::{Context, Factory, Invalid};
 use profcol_profiler::{Counted, Event, Origin, Settings, Weight};
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{IntoDeserializer, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::off_cpu::{OffCpuFactory, OffCpuProbe};
 
@@ -100,39 +97,11 @@ impl Network {
     }
 }
 
-/// An entry of `probes`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(untagged)]
-pub(crate) enum Probe {
-    Extension(ComponentId),
-    Inline(Box<Inline>),
-}
-
-/// An untagged enum would not say which key is wrong.
-impl<'de> Deserialize<'de> for Probe {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either;
-        impl<'de> Visitor<'de> for Either {
-            type Value = Probe;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an extension's id, or a map with a `type`")
-            }
-
-            fn visit_str<E: serde::de::Error>(self, id: &str) -> Result<Probe, E> {
-                ComponentId::deserialize(id.into_deserializer()).map(Probe::Extension)
-            }
-
-            fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<Probe, M::Error> {
-                Box::deserialize(MapAccessDeserializer::new(map)).map(Probe::Inline)
-            }
-        }
-        deserializer.deserialize_any(Either)
-    }
-}
+/// An entry of `probes`: an extension, or its own keys.
+pub(crate) type Probe = TextOrMap<ComponentId, Inline>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub(crate) struct Inline {
     r#type: String,
     mode: Option<String>,
@@ -151,10 +120,10 @@ pub(crate) enum Asked {
     Event(Event),
 }
 
-impl Probe {
-    pub fn asked(&self, context: &Context<'_>) -> Result<Asked, Invalid> {
-        let waits = match self {
-            Self::Extension(id) => *context.extension::<OffCpuProbe>(id).ok_or_else(|| {
+impl Asked {
+    pub fn by(probe: &Probe, context: &Context<'_>) -> Result<Asked, Invalid> {
+        let waits = match probe {
+            Probe::Text(id) => *context.extension::<OffCpuProbe>(id).ok_or_else(|| {
                 Invalid::new(
                     "",
                     format!(
@@ -162,13 +131,13 @@ impl Probe {
                     ),
                 )
             })?,
-            Self::Inline(it) if it.r#type == OffCpuFactory::NAME => {
+            Probe::Map(it) if it.r#type == OffCpuFactory::NAME => {
                 let alone =
                     Inline { r#type: it.r#type.clone(), threshold: it.threshold, ..Inline::default() };
-                Invalid::unless(**it == alone, "", "`offcpu` has only a `threshold`")?;
+                Invalid::unless(*it == alone, "", "`offcpu` has only a `threshold`")?;
                 OffCpuProbe { threshold: it.threshold.unwrap_or_default() }.checked()?
             }
-            Self::Inline(it) => return it.event().map(Asked::Event),
+            Probe::Map(it) => return it.event().map(Asked::Event),
         };
         Ok(Asked::Waits { threshold: waits.threshold })
     }
