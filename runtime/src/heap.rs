@@ -33,7 +33,7 @@ pub trait HeapReader {
     fn read(&mut self, memory: &AddressSpace) -> Result<(), &'static str>;
 
     /// Takes in a part that BPF has copied.
-    fn add_node(&mut self, address: ProcessAddress, bytes: &[u8]);
+    fn add_node(&mut self, address: ProcessAddress, bytes: &[u8]) -> Result<(), &'static str>;
 
     /// `with_garbage` counts what no collection has looked at yet as in use.
     fn take_sites(&mut self, executable: &Executable, with_garbage: bool) -> Vec<AllocationSite>;

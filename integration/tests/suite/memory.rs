@@ -116,10 +116,15 @@ fn go_agrees_with_its_own_profile(case: &Case) {
 }
 
 fn go_says_when_the_linker_has_turned_sampling_off(case: &Case) {
-    case.write("main.go", "package main\nfunc main() { for {} }");
+    case.write(
+        "main.go",
+        "package main\nimport \"time\"\nfunc main() { for start := time.Now(); time.Since(start) < 2e9; {} }",
+    );
     case.shell("go build -o plain main.go");
-    let output = case.record("--memory --duration 1500ms", "./plain");
-    assert!(output.contains("its linker saw no use"), "{output}");
+    for flags in ["--memory --duration 1s", "--memory"] {
+        let output = case.record(flags, "./plain");
+        assert!(output.contains("its linker saw no use"), "{output}");
+    }
 }
 
 fn jvm(case: &Case, version: u32) {

@@ -224,8 +224,10 @@ impl Heaps {
     }
 
     pub fn add_node(&mut self, pid: u32, address: ProcessAddress, bytes: &[u8]) {
-        if let Some((reader, _)) = self.by_pid.get_mut(&pid).and_then(|heap| heap.reader.as_mut()) {
-            reader.add_node(address, bytes);
+        if let Some(Heap { reader: Some((reader, _)), identity, .. }) = self.by_pid.get_mut(&pid)
+            && let Err(problem) = reader.add_node(address, bytes)
+        {
+            log_once(&mut self.logged_problems, identity.program(), problem);
         }
     }
 

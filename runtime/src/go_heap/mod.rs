@@ -150,12 +150,13 @@ impl HeapReader for Heap {
         }
     }
 
-    fn add_node(&mut self, address: ProcessAddress, bytes: &[u8]) {
+    fn add_node(&mut self, address: ProcessAddress, bytes: &[u8]) -> Result<(), &'static str> {
         if address.0 == self.list.lone_word {
             self.rate = bytes.try_into().map_or(self.rate, u64::from_ne_bytes);
-        } else if let Some(bucket) = self.shape.parse(bytes) {
-            self.add(address.0, bucket);
+            return if self.rate == 0 { Err(IS_OFF) } else { Ok(()) };
         }
+        self.shape.parse(bytes).into_iter().for_each(|bucket| self.add(address.0, bucket));
+        Ok(())
     }
 
     fn take_sites(&mut self, executable: &Executable, with_garbage: bool) -> Vec<AllocationSite> {
