@@ -149,6 +149,7 @@ pub struct SiteState {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct ThreadBuffer {
+    pub size: u64,
     pub unweighed: u64,
     pub has_overflowed: u64,
 }

@@ -130,9 +130,14 @@ fn role_of(dictionary: &Dictionary, index: LocationIndex) -> Role {
         },
         _ if !frame.file.is_empty() || name.starts_with("[unknown") => Role::Language,
         _ if name.starts_with('[') || is_unnamed(name) => Role::Marker,
-        _ if name.contains(['.', ':', '#']) => Role::Language,
+        _ if name.contains(['.', ':', '#']) || name.starts_with("new ") => Role::Language,
         _ => Role::Stub,
     }
+}
+
+/// The kernel's frames of these types are the same whoever has asked, and would hide that.
+pub(crate) fn always_ends_alike(kind: &str) -> bool {
+    [keys::OFF_CPU, keys::NETWORK_SENT, keys::NETWORK_RECEIVED].contains(&kind)
 }
 
 /// Folds the stacks of one dictionary.
@@ -150,7 +155,7 @@ impl Folder {
         &mut self,
         dictionary: &Dictionary,
         stack: &[LocationIndex],
-        is_wait: bool,
+        ends_alike: bool,
     ) -> &[LocationIndex] {
         let Self { known, roles, kept } = self;
         known.resize(dictionary.location_addresses.len(), None);
@@ -178,7 +183,7 @@ impl Folder {
             let stays = runtime.is_none() || is_in_library || matches!(role, Role::Language | Role::Marker);
             kept.extend(stays.then_some(location));
         }
-        if !is_wait || kept.is_empty() {
+        if !ends_alike || kept.is_empty() {
             kept.extend(stack[..in_kernel].iter().rev());
         }
         kept.reverse();
@@ -190,11 +195,11 @@ impl Folder {
 pub fn keep_language_frames(batch: &mut Profiles) {
     let (mut folder, mut stacks) = (Folder::default(), HashMap::default());
     batch.edit_profiles(|_, _, profile, builder| {
-        let is_wait = builder.dictionary().string(profile.sample_type.kind) == keys::OFF_CPU;
+        let ends_alike = always_ends_alike(builder.dictionary().string(profile.sample_type.kind));
         let folded = profile.samples.iter().map(|sample| {
-            let stack = *stacks.entry((sample.stack, is_wait)).or_insert_with(|| {
+            let stack = *stacks.entry((sample.stack, ends_alike)).or_insert_with(|| {
                 let dictionary = builder.dictionary();
-                let kept = folder.fold(dictionary, dictionary.stack(sample.stack), is_wait);
+                let kept = folder.fold(dictionary, dictionary.stack(sample.stack), ends_alike);
                 builder.stack(kept)
             });
             Sample { stack, ..sample }
@@ -210,7 +215,7 @@ mod tests {
     use super::*;
 
     /// From the root, as `NAME@BINARY`, `NAME=SOURCE` or `NAME`.
-    fn folded(stack: &str, is_wait: bool) -> String {
+    fn folded(stack: &str, ends_alike: bool) -> String {
         let mut builder = DictionaryBuilder::default();
         let mut location = |text: &str| {
             let (text, binary) = text.split_once('@').unwrap_or((text, ""));
@@ -226,7 +231,7 @@ mod tests {
         };
         let stack: Vec<_> = stack.rsplit(';').map(&mut location).collect();
         let (dictionary, mut folder) = (builder.dictionary(), Folder::default());
-        let kept = folder.fold(dictionary, &stack, is_wait).iter().rev();
+        let kept = folder.fold(dictionary, &stack, ends_alike).iter().rev();
         kept.flat_map(|it| dictionary.frames_at(*it)).map(|frame| frame.name).collect::<Vec<_>>().join(";")
     }
 
@@ -250,6 +255,7 @@ mod tests {
             ("uv_run@node;f=a.js;(builtin);node::Hash@node;SHA256@node;memset@libc.so.6", "f;SHA256;memset"),
             ("[incomplete: too deep];eval@python3;f=a.py", "[incomplete: too deep];f"),
             ("clone@libc.so.6;compile@libjvm.so", "clone;compile"),
+            ("call@libjvm.so;A.b=A.java;new byte[]", "A.b;new byte[]"),
             ("main;a.b;work", "main;a.b;work"),
         ] {
             assert_eq!(folded(stack, false), expected);

@@ -9,7 +9,7 @@ use profcol_model::{
 };
 
 use crate::calls::OncePerStack;
-use crate::frames::{Folder, kind_of};
+use crate::frames::{Folder, always_ends_alike, kind_of};
 use crate::naming::file_standing_for;
 use crate::{Frames, Naming, Selection};
 
@@ -141,17 +141,22 @@ impl Tally {
             let mut by_stack: HashMap<_, Amount> = HashMap::default();
             selection.visit(batch, |row, amount| {
                 self.amounts[side] = self.amounts[side].plus(amount);
-                let sum =
-                    by_stack.entry((row.sample.stack, row.source.root, row.source.is_wait)).or_default();
+                let sum = by_stack
+                    .entry((
+                        row.sample.stack,
+                        row.source.root,
+                        always_ends_alike(row.source.column.value_type.0),
+                    ))
+                    .or_default();
                 *sum = sum.plus(amount);
             });
             let (dictionary, mut sites, mut folder) = (&*batch.dictionary, Vec::new(), Folder::default());
             let locations = if by_stack.is_empty() { 0 } else { dictionary.location_addresses.len() };
             let mut known: Vec<Option<Range<usize>>> = vec![None; locations];
-            for ((index, root, is_wait), amount) in by_stack.into_iter().filter(|(_, it)| it.value != 0) {
+            for ((index, root, ends_alike), amount) in by_stack.into_iter().filter(|(_, it)| it.value != 0) {
                 let all = dictionary.stack(index);
                 let shown =
-                    if self.frames == Frames::All { all } else { folder.fold(dictionary, all, is_wait) };
+                    if self.frames == Frames::All { all } else { folder.fold(dictionary, all, ends_alike) };
                 self.has_folded |= shown.len() < all.len();
                 stack.clear();
                 for location in shown {

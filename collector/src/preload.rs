@@ -37,11 +37,15 @@ pub fn temporary() -> Result<NamedTempFile, String> {
     temporary_in(&directory)
 }
 
-/// It comes first, so that it is called before an allocator that is preloaded too.
-pub fn variable(library: &Path) -> (&'static str, OsString) {
-    let mut list = library.as_os_str().to_owned();
-    list.extend(std::env::var_os("LD_PRELOAD").into_iter().flat_map(|others| [":".into(), others]));
-    ("LD_PRELOAD", list)
+/// It comes first, so that it is called before an allocator that is preloaded too. AddressSanitizer would refuse that.
+pub fn variables(library: &Path) -> Vec<(&'static str, OsString)> {
+    let with_inherited = |(name, mut list): (&'static str, OsString)| {
+        list.extend(std::env::var_os(name).into_iter().flat_map(|others| [":".into(), others]));
+        (name, list)
+    };
+    [("LD_PRELOAD", library.into()), ("ASAN_OPTIONS", "verify_asan_link_order=0".into())]
+        .map(with_inherited)
+        .into()
 }
 
 /// A running process may have the old file mapped, so that is replaced and not written over.

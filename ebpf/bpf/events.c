@@ -70,19 +70,24 @@ GLOBAL int follow_call(u64 key, u64 sp, u32 action) {
 }
 
 // An object is the first not to fit in a buffer with a chance of its size over the buffer's. So that one
-// weighs as much as the buffer, even if it is put elsewhere and a smaller one then gets the next buffer.
+// weighs as much as all that has been allocated since the last. Those that follow it beside the buffer are
+// mostly of its kind, and would count twice if they weighed too.
 GLOBAL u64 weigh_overflow(u64 ids, u64 bytes, u32 action) {
     struct thread_buffer *buffer = map_lookup(&thread_buffers, &ids);
-    u64 unweighed = buffer ? buffer->unweighed : bytes;
-    if (action == ACTION_NEW_BUFFER) {
-        struct thread_buffer next = {bytes, 0};
-        map_update(&thread_buffers, &ids, &next, 0);
-        return unweighed;
-    }
-    if (!buffer || buffer->has_overflowed || bytes > unweighed / 2)
+    if (!buffer) {
+        struct thread_buffer first = {bytes, bytes, 0};
+        if (action == ACTION_NEW_BUFFER)
+            map_update(&thread_buffers, &ids, &first, 0);
         return bytes;
-    *buffer = (struct thread_buffer){bytes, 1};
-    return unweighed;
+    }
+    if (action == ACTION_BESIDE_BUFFER && bytes > buffer->size / 2)
+        return bytes;
+    u64 weight = !buffer->has_overflowed || buffer->unweighed >= buffer->size ? buffer->unweighed : 0;
+    buffer->unweighed += bytes - weight;
+    buffer->has_overflowed = action == ACTION_BESIDE_BUFFER;
+    if (action == ACTION_NEW_BUFFER)
+        buffer->size = bytes;
+    return weight;
 }
 
 // Does what the site's action asks for before a sample, and tells whether there may be one.
@@ -137,6 +142,9 @@ GLOBAL int choose_hit(u64 context, u32 number) {
     if (!ids || !act(context, number, ids) || !*is_on_duty)
         return 0;
     s64 weight = read_argument(context, number, 0);
+    // An `int` that is -1 or an errno leaves the upper half of its register empty.
+    if (weight >> 12 == 0xfffff)
+        return 0;
     if (site->action == ACTION_NEW_BUFFER || site->action == ACTION_BESIDE_BUFFER)
         weight = weigh_overflow(ids, weight, site->action);
     weight = weight > 0 ? weigh(number, weight < MAX_WEIGHT ? weight : MAX_WEIGHT) : 0;

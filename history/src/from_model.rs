@@ -98,6 +98,11 @@ impl Converter<'_> {
                 period: profile.period,
                 ticks: is_ticks,
                 untimed,
+                waits_since: if kind == keys::OFF_CPU && !untimed {
+                    (profile.time_unix_nano / 1000) as i64
+                } else {
+                    0
+                },
             }))
         });
         let shared = Texts {
@@ -128,7 +133,8 @@ impl Converter<'_> {
                     Texts { attributes, trace_id, span_id, profile, ..shared },
                     value.saturating_mul(factor),
                 );
-                self.table.samples.push(Sample { service, stack, time: (time / 1000) as i64, value, texts });
+                let time = (if time == 0 { middle } else { time } / 1000) as i64;
+                self.table.samples.push(Sample { service, stack, time, value, texts });
             };
             match (sample.timestamps, sample.values) {
                 (times @ [_, ..], values) if values.is_empty() || values.len() == times.len() => {

@@ -60,6 +60,9 @@ pub(crate) struct Origin {
     /// The sample stands for its whole profile, and has the time of its middle.
     #[serde(skip_serializing_if = "is_default")]
     pub untimed: bool,
+    /// For a wait, the start of its profile in microseconds. Its value can be longer than the time since then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waits_since: i64,
 }
 
 pub(crate) fn to_text(value: &impl Serialize) -> String {

@@ -49,6 +49,11 @@ impl Hour {
         self.0 * MICROS_PER_HOUR..(self.0 + 1) * MICROS_PER_HOUR
     }
 
+    /// Beyond what clocks differ by.
+    pub(crate) fn is_future(self) -> bool {
+        self.0 > Self::of(now_micros()).0 + 1
+    }
+
     pub(crate) fn day_folder(self) -> String {
         timestamp(self.micros().start).strftime("date=%F").to_string()
     }

@@ -15,7 +15,7 @@ mod upkeep;
 mod write;
 
 pub use layout::{Agent, Hour};
-pub use query::{History, Skipped};
+pub use query::{History, LONGEST_WAIT, Skipped};
 pub use store::{Location, Store};
 pub use summary::VERSION_KEY;
 pub use upkeep::{Retention, Tidied, Upkeep};

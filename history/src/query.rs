@@ -13,6 +13,8 @@ use crate::summary::{self, Series};
 use crate::table::Table;
 use crate::to_model;
 
+/// A wait is reported in parts, and a part is not longer than its report's interval. In nanoseconds.
+pub const LONGEST_WAIT: u64 = 60_000_000_000;
 const RETRIES: usize = 2;
 /// An hour's files can be merged while they are read.
 const ATTEMPTS_PER_HOUR: usize = 3;
@@ -83,11 +85,12 @@ impl History {
         Ok(hours)
     }
 
-    /// From its first sample to its last, in nanoseconds since the epoch.
+    /// From its first sample to its last, in nanoseconds since the epoch. One sender's wrong clock does not move it.
     pub fn extent(&self) -> Result<Option<Range<u64>>, String> {
         let days = self.store.days()?;
         let at_one_end = |is_last: bool| {
             let ordered = |mut hours: Vec<Hour>| {
+                hours.retain(|hour| !hour.is_future());
                 hours.sort_by_key(|hour| if is_last { -hour.0 } else { hour.0 });
                 hours
             };
@@ -109,22 +112,30 @@ impl History {
         Ok(at_one_end(false)?.zip(at_one_end(true)?).map(|(first, last)| first.start..last.end))
     }
 
-    /// The samples of every type that have the selection's times and attributes. It fails past `limit` bytes.
-    pub fn read(&self, selection: &Selection, limit: usize) -> Result<(Vec<Profiles>, Vec<Skipped>), String> {
-        let strays = self.store.list("")?.1.into_iter().filter(|file| file.name().ends_with(".parquet"));
+    /// The samples of every type that have the selection's times and attributes, and none that has ended after
+    /// `until`. It fails past `limit` bytes.
+    pub fn read(
+        &self,
+        selection: &Selection,
+        until: u64,
+        limit: usize,
+    ) -> Result<(Vec<Profiles>, Vec<Skipped>), String> {
+        let strays = self.store.list("")?.1.into_iter();
         let mut skipped: Vec<_> = strays
             .map(|file| self.skipped(&file, "it is in no folder of a day and an hour".to_owned()))
             .collect();
         let (mut batches, mut bytes) = (Vec::new(), 0);
-        for hour in self.hours_in(&selection.range)? {
+        let waits_end = selection.range.end.saturating_add(LONGEST_WAIT).min(until);
+        for hour in self.hours_in(&(selection.range.start..waits_end))? {
             let mut files = self.store.list(&hour.folder())?.1;
             for attempt in 1.. {
-                let (found, failed) = self.read_files(&files, selection, limit - bytes).ok_or_else(|| {
-                    format!(
-                        "that much history takes over {} MiB; give a shorter range, or a service",
-                        limit >> 20
-                    )
-                })?;
+                let (found, failed) =
+                    self.read_files(&files, selection, waits_end, limit - bytes).ok_or_else(|| {
+                        format!(
+                            "that much history takes over {} MiB; give a shorter range, or a service",
+                            limit >> 20
+                        )
+                    })?;
                 if !failed.is_empty() && attempt < ATTEMPTS_PER_HOUR {
                     let before = std::mem::replace(&mut files, self.store.list(&hour.folder())?.1);
                     if before.iter().any(|old| files.binary_search_by(|new| new.path.cmp(&old.path)).is_err())
@@ -146,11 +157,12 @@ impl History {
         &self,
         files: &[Entry],
         selection: &Selection,
+        waits_end: u64,
         limit: usize,
     ) -> Option<(Vec<Profiles>, Vec<Skipped>)> {
-        let [start, end] =
-            [selection.range.start, selection.range.end].map(|time| time.div_ceil(1000) as i64);
-        let wanted = Wanted { micros: start..end, service: selection.wanted(SERVICE) };
+        let [start, end, waits_end] =
+            [selection.range.start, selection.range.end, waits_end].map(|time| time.div_ceil(1000) as i64);
+        let wanted = Wanted { micros: start..end, waits_end, service: selection.wanted(SERVICE) };
         let narrowing = Selection { conditions: selection.conditions.clone(), ..Selection::all(EVERY_TYPE) };
         let (mut table, mut batches, mut bytes) = (Table::default(), Vec::new(), 0);
         let mut convert = |table: Table| {
@@ -187,7 +199,7 @@ impl History {
     pub fn overview(&mut self) -> Result<Profiles, String> {
         let (hours, mut known, mut count) =
             (self.hours_in(&(0..u64::MAX))?, std::mem::take(&mut self.summaries), 0);
-        for hour in hours.iter().rev() {
+        for hour in hours.iter().rev().filter(|hour| !hour.is_future()) {
             let (files, mut summaries) =
                 (self.store.list(&hour.folder())?.1, known.remove(hour).unwrap_or_default());
             let names: HashSet<_> = files.iter().map(Entry::name).collect();

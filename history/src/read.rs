@@ -14,6 +14,7 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMe
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::statistics::Statistics;
+use profcol_model::keys;
 
 use crate::MAGIC;
 use crate::summary::Series;
@@ -39,22 +40,23 @@ pub(crate) type Fetch<'a> = &'a dyn Fn(Range<u64>) -> Result<Bytes, String>;
 
 pub(crate) struct Wanted<'a> {
     pub micros: Range<i64>,
+    /// A wait has the time of its end, so those up to this can reach back into the range.
+    pub waits_end: i64,
     pub service: Option<&'a str>,
 }
 
 impl Wanted<'_> {
-    pub const ALL: Self = Self { micros: 0..i64::MAX, service: None };
+    pub const ALL: Self = Self { micros: 0..i64::MAX, waits_end: i64::MAX, service: None };
 
-    fn may_be_in(&self, group: &RowGroupMetaData) -> bool {
+    fn may_be_in(&self, group: &RowGroupMetaData, has_waits: bool) -> bool {
+        let end = if has_waits { self.waits_end } else { self.micros.end };
         let names =
             group.column(SERVICE).statistics().and_then(|it| it.min_bytes_opt().zip(it.max_bytes_opt()));
         let has_service = self
             .service
             .zip(names)
             .is_none_or(|(wanted, (first, last))| (first..=last).contains(&wanted.as_bytes()));
-        has_service
-            && times_in(group)
-                .is_none_or(|times| times.start < self.micros.end && self.micros.start < times.end)
+        has_service && times_in(group).is_none_or(|times| times.start < end && self.micros.start < times.end)
     }
 }
 
@@ -128,8 +130,10 @@ impl Footer {
     /// After an error the table has none of the file's samples.
     pub fn read_rows(&self, fetch: Fetch<'_>, wanted: &Wanted<'_>, table: &mut Table) -> Result<(), String> {
         let (count, limit) = (table.samples.len(), table.heap_bytes() + MAX_BYTES);
+        let has_waits = self.value(SUMMARY_KEY).contains(keys::OFF_CPU);
         let read = guarded(|| {
-            let mut groups = self.metadata.row_groups().iter().filter(|group| wanted.may_be_in(group));
+            let mut groups =
+                self.metadata.row_groups().iter().filter(|group| wanted.may_be_in(group, has_waits));
             groups.try_for_each(|group| {
                 read_group(group, self.fetch_group(group, fetch)?, wanted, limit, table)
             })?;
@@ -295,8 +299,12 @@ fn read_group(
         }
         rows += count as i64;
         for (row, service) in services.values.iter().enumerate() {
+            let end_for = |at: usize| match texts[0].values[at].data() == keys::OFF_CPU.as_bytes() {
+                true => wanted.waits_end.min(wanted.micros.end.saturating_add(values.values[at] / 1000 + 1)),
+                false => wanted.micros.end,
+            };
             let mut in_range = (starts[row]..starts[row + 1])
-                .filter(|at| wanted.micros.contains(&times.values[*at]))
+                .filter(|at| (wanted.micros.start..end_for(*at)).contains(&times.values[*at]))
                 .peekable();
             if wanted.service.is_some_and(|wanted| wanted.as_bytes() != service.data())
                 || in_range.peek().is_none()

@@ -213,6 +213,7 @@ impl Store {
     /// A directory has to be there. A request to a bucket is tried again so many times.
     pub fn open(location: &Location, retries: usize) -> Result<Self, String> {
         let objects = match &location.directory {
+            Some(directory) if !directory.is_dir() => return Err("there is no such directory".to_owned()),
             Some(directory) => {
                 Arc::new(LocalFileSystem::new_with_prefix(directory).map_err(describe)?.with_fsync(true))
             }

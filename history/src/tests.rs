@@ -68,7 +68,7 @@ impl Disk {
 
     /// The milliseconds of CPU time, and what was left out.
     fn read(&self, selection: &Selection) -> (i64, Vec<Skipped>) {
-        let (batches, skipped) = self.history().read(selection, usize::MAX).unwrap();
+        let (batches, skipped) = self.history().read(selection, u64::MAX, usize::MAX).unwrap();
         (Selection::all(CPU).amount(&batches).value / 1_000_000, skipped)
     }
 
@@ -207,4 +207,35 @@ fn retention_deletes_the_oldest_of_its_own_files_and_no_others() {
     disk.tidy(Retention { age: None, bytes: Some(tidied.bytes - 1) });
     assert_eq!(left(), [false, false, true, true]);
     assert!(copy.exists() && others.iter().all(|file| file.exists()));
+}
+
+#[test]
+fn a_wait_counts_when_it_went_on_also_across_hours() {
+    const SECOND: u64 = 1_000_000_000;
+    let (disk, end) = (Disk::new(), START + HOUR + 2 * SECOND);
+    let mut waits = ticks("shop", &[end]);
+    waits.edit_profiles(|_, _, profile, builder| {
+        // It stands for several, and so is longer than its profile.
+        let sample = Sample { values: &[10 * SECOND as i64], ..profile.samples.get(0) };
+        (profile.samples, profile.time_unix_nano) =
+            (Arc::new(Samples::from_iter([sample])), end - 5 * SECOND);
+        profile.sample_type = builder.value_type(keys::OFF_CPU, "nanoseconds");
+    });
+    disk.write("a", &waits);
+    let seconds = [7, 6, 5, 4, 3, 2, 1].map(|ago| {
+        let range = end - ago * SECOND..end - (ago - 1) * SECOND;
+        let selection = Selection { range, ..Selection::all(profcol_analysis::WAITS) };
+        let found = selection.amount(&disk.history().read(&selection, u64::MAX, usize::MAX).unwrap().0).value;
+        (found as f64 / SECOND as f64).round()
+    });
+    assert_eq!(seconds, [0.0, 0.0, 2.0, 2.0, 2.0, 2.0, 2.0]);
+}
+
+#[test]
+fn a_wrong_clock_neither_moves_the_end_nor_pushes_the_present_out() {
+    let (disk, now) = (Disk::new(), layout::now_micros() as u64 * 1000);
+    let files = disk.write("a", &ticks("shop", &[now, now + 10_000 * HOUR]));
+    assert_eq!(disk.history().extent().unwrap(), Some(now..now + 1000));
+    disk.tidy(Retention { age: None, bytes: Some(disk.tidy(Retention::default()).bytes - 1) });
+    assert!(files[0].exists() && !files[1].exists());
 }

@@ -14,9 +14,6 @@ use crate::from_model::BUILD_IDS;
 use crate::json::{self, Frame, Origin};
 use crate::table::{Sample, Table, Text};
 
-/// A wait is reported in parts, and a part is not longer than its report's interval.
-const LONGEST_WAIT_MICROS: i64 = 60_000_000;
-
 struct Converter<'a> {
     table: &'a Table,
     dictionary: DictionaryBuilder,
@@ -137,7 +134,7 @@ impl<'a> Converter<'a> {
         });
         let began = |it: &&Sample| match table.text(it.texts.kind) {
             keys::OFF_CPU if !origin.untimed => {
-                it.time.saturating_sub((it.value / 1000).clamp(0, LONGEST_WAIT_MICROS))
+                it.time.saturating_sub((it.value / 1000).max(0)).max(origin.waits_since).min(it.time)
             }
             _ => it.time,
         };

@@ -12,8 +12,8 @@ use crate::write;
 /// After an hour's end, for its last reports to arrive.
 const GRACE_MICROS: i64 = 120_000_000;
 const LARGEST_MERGED_FILE: u64 = 4 << 20;
-/// A merge takes about twice this in memory.
-const TABLE_BYTES: usize = 32 << 20;
+/// A merge takes up to four times this in memory.
+const TABLE_BYTES: usize = 16 << 20;
 /// No write takes so long.
 const AGE_OF_THE_ABANDONED: Duration = Duration::from_secs(600);
 
@@ -28,6 +28,8 @@ pub struct Retention {
 pub struct Tidied {
     pub deleted: usize,
     pub merged: usize,
+    /// New files that are too old to be kept.
+    pub expired: usize,
     /// Of the agent's files, afterwards.
     pub bytes: u64,
     pub problems: Vec<String>,
@@ -54,6 +56,7 @@ impl Upkeep {
         if !is_local && self.retention.age.is_none() && self.retention.bytes.is_none() {
             return tidied;
         }
+        tidied.expired = written.iter().filter(|(hour, _)| self.is_expired(*hour)).count();
         let known = self.sizes.take().map(|mut sizes| {
             written.iter().for_each(|(hour, bytes)| *sizes.entry(*hour).or_default() += bytes);
             Ok(sizes)
@@ -83,6 +86,12 @@ impl Upkeep {
         tidied
     }
 
+    fn is_expired(&self, hour: Hour) -> bool {
+        self.retention
+            .age
+            .is_some_and(|age| hour.micros().end <= now_micros().saturating_sub(age.as_micros() as i64))
+    }
+
     fn size_of(&self, hour: Hour) -> Result<u64, String> {
         Ok(self.store.files_of(&self.agent, hour)?.iter().map(|file| file.size).sum())
     }
@@ -99,13 +108,16 @@ impl Upkeep {
     }
 
     fn delete_old(&self, sizes: &mut BTreeMap<Hour, u64>, deleted: &mut usize) -> Result<(), String> {
-        let oldest_kept =
-            self.retention.age.map_or(i64::MIN, |age| now_micros().saturating_sub(age.as_micros() as i64));
-        while let Some((&hour, _)) = sizes.first_key_value() {
-            let excess = |sizes: &BTreeMap<_, u64>| {
-                sizes.values().sum::<u64>().saturating_sub(self.retention.bytes.unwrap_or(u64::MAX))
-            };
-            let is_expired = hour.micros().end <= oldest_kept;
+        let excess = |sizes: &BTreeMap<_, u64>| {
+            sizes.values().sum::<u64>().saturating_sub(self.retention.bytes.unwrap_or(u64::MAX))
+        };
+        // What a wrong clock has dated ahead must not push the present out.
+        let next = |sizes: &BTreeMap<Hour, u64>| {
+            let future = sizes.keys().next_back().filter(|hour| hour.is_future() && excess(sizes) > 0);
+            future.or(sizes.keys().next()).copied()
+        };
+        while let Some(hour) = next(sizes) {
+            let is_expired = self.is_expired(hour);
             if !is_expired && excess(sizes) == 0 {
                 break;
             }
@@ -163,6 +175,9 @@ impl Upkeep {
                 .delete(&files.extract_if(.., |it| replaced.contains(it.name())).collect::<Vec<_>>())?;
         }
         files.retain(|file| file.size <= LARGEST_MERGED_FILE);
+        if files.iter().all(|file| is_merged(file.name())) {
+            return Ok(());
+        }
         files.sort_by_key(|file| is_merged(file.name()));
         let (mut table, mut sources) = (Table::default(), Vec::new());
         for file in self.store.open_each(&files) {

@@ -39,6 +39,8 @@ pub const BLOCK_SCOPE: &str = "block";
 
 /// The sample type of time spent off a CPU.
 pub const OFF_CPU: &str = "off_cpu";
+pub const NETWORK_SENT: &str = "network_sent";
+pub const NETWORK_RECEIVED: &str = "network_received";
 
 pub const FRAME_NATIVE: &str = "native";
 pub const FRAME_GO: &str = "go";

@@ -143,6 +143,13 @@ impl Walked<'_> {
         0..self.addresses.iter().take_while(is_inside).count()
     }
 
+    /// The positions of the frames that are in one file.
+    pub(crate) fn all_in(&self, file: FileId) -> impl Iterator<Item = usize> {
+        let is_inside =
+            move |at: &usize| (self.file_at)(self.addresses[*at]).is_some_and(|(it, _)| it.id == file);
+        (0..self.addresses.len()).filter(is_inside)
+    }
+
     /// The first frame from `first` on whose part of the stack holds `address`.
     pub(crate) fn frame_holding(&self, address: u64, first: usize) -> Option<usize> {
         let holds = |bounds: &[u32]| {

@@ -1,5 +1,8 @@
 // CPython takes its small objects from arenas of its own, so its allocator gets hooks too.
 #pragma once
+#include <errno.h>
+#include <string.h>
+
 #include "sampling.h"
 
 // It passes larger requests on to `malloc`, unless it is built without the GIL.
@@ -17,6 +20,9 @@ struct python_allocator {
 
 __attribute__((weak)) void PyMem_GetAllocator(int domain, struct python_allocator *allocator);
 __attribute__((weak)) void PyMem_SetAllocator(int domain, struct python_allocator *allocator);
+// The second is its name before 3.13.
+__attribute__((weak)) int Py_IsFinalizing(void);
+__attribute__((weak)) int _Py_IsFinalizing(void); // NOLINT(bugprone-reserved-identifier)
 
 static struct python_allocator pythons[DOMAIN_OF_OBJECTS + 1];
 
@@ -52,6 +58,10 @@ PYTHON_HOOKS(object, pythons[DOMAIN_OF_OBJECTS])
 static void hook_python(void) {
     if (!PyMem_GetAllocator || !PyMem_SetAllocator)
         return;
+    // The interpreter frees every object at its end, which would hide a leak. A program that embeds it goes
+    // on.
+    if (!strncmp(program_invocation_short_name, "python", strlen("python")))
+        is_cleaning_up = Py_IsFinalizing ? Py_IsFinalizing : _Py_IsFinalizing;
     for (int domain = DOMAIN_OF_BUFFERS; domain <= DOMAIN_OF_OBJECTS; domain++) {
         struct python_allocator *hooks = domain == DOMAIN_OF_BUFFERS ? &buffer_hooks : &object_hooks;
         PyMem_GetAllocator(domain, &pythons[domain]);

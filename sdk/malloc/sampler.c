@@ -20,6 +20,7 @@ static struct {
     void *(*calloc)(size_t count, size_t size);
     void (*free)(void *block);
     void *(*realloc)(void *block, size_t size);
+    void *(*valloc)(size_t size);
     void *(*memalign)(size_t alignment, size_t size);
     void *(*aligned_alloc)(size_t alignment, size_t size);
     int (*posix_memalign)(void **block, size_t alignment, size_t size);
@@ -32,6 +33,7 @@ static void find_allocator(void) {
     has_begun = 1;
     next.free = dlsym(RTLD_NEXT, "free");
     next.realloc = dlsym(RTLD_NEXT, "realloc");
+    next.valloc = dlsym(RTLD_NEXT, "valloc");
     next.memalign = dlsym(RTLD_NEXT, "memalign");
     next.aligned_alloc = dlsym(RTLD_NEXT, "aligned_alloc");
     next.posix_memalign = dlsym(RTLD_NEXT, "posix_memalign");
@@ -86,6 +88,12 @@ void *realloc(void *block, size_t size) {
     return count_once(next.realloc(block, size), size, bytes_left);
 }
 
+void *valloc(size_t size) {
+    find_allocator();
+    size_t bytes_left = thread.bytes_left;
+    return count_once(next.valloc(size), size, bytes_left);
+}
+
 void *memalign(size_t alignment, size_t size) {
     find_allocator();
     size_t bytes_left = thread.bytes_left;
@@ -113,5 +121,6 @@ __attribute__((constructor)) static void start(void) {
     long bytes = text ? atol(text) : 0;
     if (bytes > 0 && (size_t)bytes <= MAX_STRATUM)
         usual_stratum = bytes;
+    has_started = 1;
     hook_python();
 }

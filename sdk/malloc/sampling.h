@@ -12,7 +12,7 @@
 #define RARE __attribute__((noinline, cold))
 
 #define USUAL_STRATUM ((size_t)512 << 10)
-// After a burst, strata grow until the process has about a thousand samples a second.
+// After a burst, samples are thinned until the process has about a thousand a second.
 #define NS_PER_SAMPLE 1000000LL
 #define BURST_SAMPLES 8192
 #define SAMPLES_PER_DOUBLING 256
@@ -34,6 +34,9 @@
 __asm__(".pushsection .stapsdt.base, \"a\"\nusdt_base: .byte 0\n.popsection");
 
 static size_t usual_stratum = USUAL_STRATUM;
+// Before our constructor, a sanitizer may not have found the functions that it wraps.
+static int has_started;
+static int (*is_cleaning_up)(void);
 // When the samples so far would have ended at the steady rate. A race only loses a count.
 static int64_t paid_until_ns;
 
@@ -76,20 +79,34 @@ RARE static void report_free(void *block) {
 
 // It comes before the block is freed, after which another thread could be given the same.
 RARE static void forget(void *block) {
-    if (block && exchange_block(bucket_of(block), block, NULL))
+    if (block && exchange_block(bucket_of(block), block, NULL) && !(is_cleaning_up && is_cleaning_up()))
         report_free(block);
 }
 
-static size_t next_stratum(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    int64_t now = time.tv_sec * 1000000000LL + time.tv_nsec;
-    thread.random ^= now ^ (uintptr_t)&thread;
+static int64_t now_ns(void) {
+    struct timespec time = {0};
+    if (has_started)
+        clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+static size_t random_below(size_t limit) {
+    thread.random = thread.random * 6364136223846793005 + 1442695040888963407;
+    return (unsigned __int128)thread.random * limit >> 64;
+}
+
+// Past the rate, a light sample is kept by chance and weighs more. Wider strata would be cheaper, but a
+// thread that then allocates little would never get to the end of one.
+static size_t thinned(size_t weight, int64_t now) {
     int64_t paid_until = __atomic_load_n(&paid_until_ns, __ATOMIC_RELAXED);
     paid_until = (paid_until > now ? paid_until : now) + NS_PER_SAMPLE;
-    __atomic_store_n(&paid_until_ns, paid_until, __ATOMIC_RELAXED);
     int64_t doublings = ((paid_until - now) / NS_PER_SAMPLE - BURST_SAMPLES) / SAMPLES_PER_DOUBLING;
-    return usual_stratum << (doublings < 0 ? 0 : doublings < MAX_DOUBLINGS ? doublings : MAX_DOUBLINGS);
+    size_t least =
+        doublings <= 0 ? 0 : usual_stratum << (doublings < MAX_DOUBLINGS ? doublings : MAX_DOUBLINGS);
+    if (!weight || (weight < least && random_below(least) >= weight))
+        return 0;
+    __atomic_store_n(&paid_until_ns, paid_until, __ATOMIC_RELAXED);
+    return weight < least ? least : weight;
 }
 
 // Counts the bytes, and tells whether they hold no point. If they do, `weigh` has to follow.
@@ -98,17 +115,18 @@ static inline int is_within_gap(size_t size) {
 }
 
 RARE static size_t weigh(void) {
-    size_t beyond_point = -thread.bytes_left, weight = 0, stratum = next_stratum();
+    size_t beyond_point = -thread.bytes_left, weight = 0, stratum = usual_stratum;
+    int64_t now = now_ns();
+    thread.random ^= now ^ (uintptr_t)&thread;
     for (;;) {
         size_t whole = beyond_point > thread.after_point ? (beyond_point - thread.after_point) / stratum : 0;
         weight += thread.stratum + whole * stratum;
         beyond_point -= whole * stratum;
-        thread.random = thread.random * 6364136223846793005 + 1442695040888963407;
-        size_t point = (unsigned __int128)thread.random * stratum >> 64, gap = thread.after_point + point;
+        size_t point = random_below(stratum), gap = thread.after_point + point;
         thread.stratum = stratum, thread.after_point = stratum - point;
         if (beyond_point <= gap) {
             thread.bytes_left = gap - beyond_point;
-            return weight;
+            return thinned(weight, now);
         }
         beyond_point -= gap;
     }

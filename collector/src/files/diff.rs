@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use profcol_analysis::{
     Change, FunctionWeight, Order, Selection, Shift, Tally, Yardstick, default_type, find_type, types,
 };
-use profcol_model::Profiles;
+use profcol_model::{Profiles, is_level};
 use profcol_viewer::{Question, Scaling};
 
 use super::{Input, Output, read, title};
@@ -35,6 +35,10 @@ fn common_type(options: &Diff, [after, before]: [&[Profiles]; 2]) -> Result<Stri
         return Err(format!("the files measure different things: {before}, and {after}"));
     };
     match &options.r#type {
+        // A side in which nothing is in use has no such type.
+        Some(wanted) if is_level(wanted.split('/').next().unwrap_or_default()) => {
+            find_type(wanted, &known_before).or_else(|_| find_type(wanted, &known_after))
+        }
         Some(wanted) => find_type(wanted, &common),
         None => Ok(Some(default_type(after)).filter(|usual| common.contains(usual)).unwrap_or(first.clone())),
     }
@@ -47,7 +51,7 @@ pub fn diff(options: &Diff) -> Result<ExitCode, Failure> {
     let (names, Input { batches: mut before, filters: of_before, .. }) =
         (paths.map(title), read(paths[1], false, &of_before)?);
     let Input { batches: mut after, filters, .. } = read(paths[0], false, &options.filters)?;
-    for (batches, filters, name) in [(&before, &of_before, &names[1]), (&after, &filters, &names[0])] {
+    for (batches, filters, name) in [(&before, &of_before, "BEFORE"), (&after, &filters, "AFTER")] {
         if batches.is_empty() {
             return Err(filters.why_none(batches, name).into());
         }
@@ -64,7 +68,9 @@ pub fn diff(options: &Diff) -> Result<ExitCode, Failure> {
         return Err(filters.why_none(&after, "either file").into());
     }
     let comparison = Comparison::new(&tally, &value_type, options);
-    print(&comparison.describe(options, [seconds(&after, &subject), seconds(&before, &base)]))?;
+    let lengths =
+        if subject.is_of_level() { [0.0; 2] } else { [seconds(&after, &subject), seconds(&before, &base)] };
+    print(&comparison.describe(options, lengths))?;
     if let Some(output) = output {
         let (title, mut question) = (format!("{} → {}", names[1], names[0]), Question::about(subject));
         (question.base, question.names, question.frames) = (Some(base), names, options.frames);

@@ -109,7 +109,7 @@ pub fn read(paths: &[PathBuf], is_labelled: bool, filters: &Filters) -> Result<I
         );
     }
     for (path, history) in &histories {
-        let read = history.read(&filters.selection(EVERY_TYPE, &(0..0)), MAX_UNPACKED_BYTES);
+        let read = history.read(&filters.selection(EVERY_TYPE, &(0..0)), u64::MAX, MAX_UNPACKED_BYTES);
         let (found, skipped) = read.map_err(|error| unreadable(path, error))?;
         skipped
             .iter()

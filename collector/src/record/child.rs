@@ -42,13 +42,13 @@ impl Child {
         program: &OsStr,
         arguments: &[OsString],
         limits: Limits,
-        variable: Option<(&str, OsString)>,
+        variables: Vec<(&str, OsString)>,
     ) -> Result<Self, (String, ExitCode)> {
         // Orphans then stay our descendants, and stay in the profile.
         let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
         let ours = Limits::current();
         limits.apply();
-        let spawned = Command::new(program).args(arguments).envs(variable).spawn();
+        let spawned = Command::new(program).args(arguments).envs(variables).spawn();
         ours.apply();
         let pid = Pid::from_child(&spawned.map_err(|error| {
             let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
@@ -73,12 +73,18 @@ impl Child {
         self.status.borrow().is_some()
     }
 
+    /// Whether a process that it has started is still running.
+    pub async fn has_survivors(&mut self) -> bool {
+        let all_ended = self.status.wait_for(|_| false);
+        tokio::time::timeout(Duration::from_millis(100), all_ended).await.is_err()
+    }
+
     async fn wait(&mut self) -> u8 {
         self.status.wait_for(Option::is_some).await.ok().and_then(|status| *status).unwrap_or(1)
     }
 
     /// Ends the command if it still runs. One that is ended because the time is up has not failed.
-    pub async fn finish(mut self, is_interrupted: bool, signals: &mut StopSignals) -> ExitCode {
+    pub async fn finish(&mut self, is_interrupted: bool, signals: &mut StopSignals) -> ExitCode {
         if let Some(status) = *self.status.borrow() {
             return status.into();
         }

@@ -16,8 +16,8 @@ use indicatif::ProgressBar;
 use profcol_analysis::{TICKS, WAITS};
 use profcol_pipeline::Registry;
 use profcol_profiling_receiver::{
-    CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, EVENTS_LOST, EVENTS_THROTTLED, ProfilingFactory,
-    SAMPLES_LOST, SAMPLES_TAKEN, WAITS_LOST,
+    CROSS_CHECKS_AGREED, CROSS_CHECKS_DIFFERED, EVENTS_LOST, EVENTS_THROTTLED, PROBES_DETACHED,
+    ProfilingFactory, SAMPLES_LOST, SAMPLES_TAKEN, WAITS_LOST,
 };
 
 use self::child::{Child, Limits};
@@ -57,11 +57,11 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
     let mut recorder = Recorder::start(registry, factory, config).await?;
     let (sink, telemetry) = (recorder.sink.clone(), recorder.shared.telemetry.clone());
 
-    let variable = library.as_ref().map(|file| preload::variable(file.path()));
+    let variables = library.as_ref().map(|file| preload::variables(file.path())).unwrap_or_default();
     let mut child = match options
         .command
         .split_first()
-        .map(|(program, rest)| Child::spawn(program, rest, limits, variable))
+        .map(|(program, rest)| Child::spawn(program, rest, limits, variables))
     {
         Some(Err((message, status))) => {
             say(&format!("Error: {}", as_text(&message)));
@@ -111,10 +111,17 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
         };
         say(&summary::describe(&profiles, &value_type, elapsed, lost, options.frames));
     }
-    if let count @ 1.. = telemetry.total(EVENTS_THROTTLED) {
+    if telemetry.total(PROBES_DETACHED) > 0 {
+        say("A probe fired too often and was detached, so its totals lack what came after that.");
+    } else if let count @ 1.. = telemetry.total(EVENTS_THROTTLED) {
         say(&format!(
             "Events came too often, so other samples stand for {count} of them, and the totals are estimates."
         ));
+    }
+    if options.memory && !is_running {
+        say(
+            "What is in use is that at the end, after any clean-up. --duration stops while the program runs.",
+        );
     }
     let advice =
         subject.advice(profiles.sample_count() > 0).or_else(|| kinds.advice(&profiles).map(str::to_owned));
@@ -130,10 +137,17 @@ pub async fn run(options: Record, registry: Registry) -> Result<ExitCode, Failur
     if written.is_ok() {
         say(&format!("Wrote {}", as_text(&options.output.to_string_lossy())));
     }
-    let status = match child {
+    let status = match &mut child {
         Some(child) => child.finish(is_interrupted, &mut signals).await,
         None => ExitCode::SUCCESS,
     };
+    // They would load whatever another user puts at its path.
+    if let (Some(library), Some(child)) = (library, &mut child)
+        && child.has_survivors().await
+        && let Ok((_, path)) = library.keep()
+    {
+        say(&format!("{} stays, since processes that preload it are still running.", path.display()));
+    }
     recorder.close().await;
     Ok(written.map(|()| status)?)
 }

@@ -46,7 +46,12 @@ impl Recorder {
             .exporter(sink.clone());
         // Its values have been expanded already.
         let source = format!("yaml:{}", config.to_string().replace('$', "$$"));
-        let mut graph = Graph::build(&Plan::new(Config::load(&[source], &[])?, &registry)?, &shared)?;
+        // The user has written flags, and no configuration.
+        let of_flags = |error: profcol_config::Error| {
+            error.to_string().replace("--config yaml:1: receivers.profiling.probes", "--event")
+        };
+        let plan = Plan::new(Config::load(&[source], &[])?, &registry).map_err(of_flags)?;
+        let mut graph = Graph::build(&plan, &shared).map_err(of_flags)?;
         graph.start().await?;
         Ok(Self { graph, registry, listener: Listener::default(), started: Instant::now(), sink, shared })
     }

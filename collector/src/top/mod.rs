@@ -62,6 +62,9 @@ pub async fn run(options: &Top, registry: Registry) -> Result<(), Failure> {
 fn of_files(options: &Top) -> Result<Data, Failure> {
     let (Input { batches, filters, .. }, name) =
         (crate::files::read(&options.files, false, &options.filters)?, "the input");
+    if batches.is_empty() {
+        return Err(filters.why_none(&batches, name).into());
+    }
     let wanted = options.r#type.as_ref().map(|wanted| find_type(wanted, &types(&batches))).transpose()?;
     let selection = filters.of_files(&wanted.unwrap_or_else(|| default_type(&batches)), &batches, name)?;
     if !filters.is_empty() && selection.amount(&batches).value == 0 {

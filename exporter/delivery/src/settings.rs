@@ -214,6 +214,11 @@ impl Settings {
                 "sending_queue.wait_for_result",
                 why,
             )?;
+            Invalid::unless(
+                queue.batch.0.as_ref().is_none_or(|batch| batch.flush_timeout <= Duration::from_secs(1)),
+                "sending_queue.batch.flush_timeout",
+                "every sender would wait for so long; give at most 1s, or `storage`",
+            )?;
         }
         Ok(settings)
     }

@@ -144,6 +144,7 @@ async fn keep_up(
 ) {
     let mut ticks = tokio::time::interval(UPKEEP_INTERVAL);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut has_warned = false;
     loop {
         let (mut files, shared) = (Vec::new(), shared.clone());
         let thorough = tokio::select! {
@@ -160,6 +161,16 @@ async fn keep_up(
         meters.merged.add(tidied.merged);
         meters.deleted.add(tidied.deleted);
         meters.bytes.set(tidied.bytes);
+        if tidied.merged > 0 {
+            profcol_sys::heap::release_free_memory();
+        }
+        if tidied.expired > 0 && !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!(
+                exporter = id,
+                "samples that are older than `retention.max_age` arrive, and are deleted at once"
+            );
+        }
+        has_warned &= !thorough;
         if let Some(first) = tidied.problems.first().filter(|_| thorough) {
             tracing::warn!(
                 exporter = id,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use profcol_analysis::{EVERY_TYPE, SERVICE, Selection, extent};
-use profcol_history::{History, Location, Skipped, VERSION_KEY};
+use profcol_history::{History, LONGEST_WAIT, Location, Skipped, VERSION_KEY};
 use profcol_model::Profiles;
 
 use crate::question::Question;
@@ -60,18 +60,23 @@ impl Past {
     pub fn with_newest(location: &Location, limit: usize) -> Result<(Self, Vec<Profiles>), String> {
         let mut past = Self::new(location, limit);
         let end = past.history()?.extent()?.ok_or("it holds no profile")?.end;
-        let newest = past
-            .read(&Selection { range: end.saturating_sub(HOUR)..end, ..Selection::all(EVERY_TYPE) }, limit)?;
+        let newest = past.read(
+            &Selection { range: end.saturating_sub(HOUR)..end, ..Selection::all(EVERY_TYPE) },
+            u64::MAX,
+            limit,
+        )?;
         Ok((past, newest))
     }
 
     fn history(&mut self) -> Result<&mut History, String> {
-        let history = self.history.take().map_or_else(|| History::open(&self.location), Ok)?;
+        let open =
+            || History::open(&self.location).map_err(|cause| format!("cannot open the history: {cause}"));
+        let history = self.history.take().map_or_else(open, Ok)?;
         Ok(self.history.insert(history))
     }
 
-    fn read(&mut self, selection: &Selection, limit: usize) -> Result<Vec<Profiles>, String> {
-        let (batches, skipped) = self.history()?.read(selection, limit)?;
+    fn read(&mut self, selection: &Selection, until: u64, limit: usize) -> Result<Vec<Profiles>, String> {
+        let (batches, skipped) = self.history()?.read(selection, until, limit)?;
         skipped.iter().for_each(|Skipped(file, cause)| {
             tracing::warn!(file, "a file of the history is left out: {cause}")
         });
@@ -118,8 +123,8 @@ impl Past {
         let mut wanted: Vec<_> = sides().map(of_side).collect();
         // A sample that is loaded for both sides would count twice in each.
         if let [one, other] = &mut wanted[..]
-            && one.range.start < other.range.end
-            && other.range.start < one.range.end
+            && one.range.start < other.range.end.saturating_add(LONGEST_WAIT)
+            && other.range.start < one.range.end.saturating_add(LONGEST_WAIT)
         {
             one.range = one.range.start.min(other.range.start)..one.range.end.max(other.range.end);
             one.conditions.retain(|it| other.conditions.contains(it));
@@ -129,7 +134,7 @@ impl Past {
             let sides = std::iter::once(subject).chain(base.as_mut());
             sides.filter(|it| it.range == (0..u64::MAX)).for_each(|it| it.range.start = window_start);
         }
-        self.load(&wanted)?;
+        self.load(&wanted, window_start)?;
         batches.extend(self.loaded.iter().flat_map(|(.., found)| found).cloned());
         // Rates are compared, so the range must not reach past the version's samples.
         if let Some(base) = base.as_mut().filter(|_| moved.is_some()) {
@@ -139,7 +144,7 @@ impl Past {
         Ok(())
     }
 
-    fn load(&mut self, wanted: &[Selection]) -> Result<(), String> {
+    fn load(&mut self, wanted: &[Selection], until: u64) -> Result<(), String> {
         let is_same = |a: &Selection, b: &Selection| (&a.range, &a.conditions) == (&b.range, &b.conditions);
         self.loaded.retain(|(known, made, _)| {
             made.elapsed() < OVERVIEW_LIFETIME && wanted.iter().any(|it| is_same(it, known))
@@ -148,7 +153,7 @@ impl Past {
             if !self.loaded.iter().any(|(known, ..)| is_same(known, selection)) {
                 let used: usize =
                     self.loaded.iter().flat_map(|(.., batches)| batches).map(Profiles::heap_bytes).sum();
-                let batches = self.read(selection, self.limit.saturating_sub(used))?;
+                let batches = self.read(selection, until, self.limit.saturating_sub(used))?;
                 self.loaded.push((selection.clone(), Instant::now(), batches));
             }
         }

@@ -47,6 +47,7 @@ fn each_kind_counts_exactly(case: &Case) {
         "usdt:./probed:shop:order,weight=arg1,name=orders",
         "syscalls:sys_enter_write,weight=count,name=writes",
         "syscalls:sys_exit_write,weight=ret,name=written,unit=bytes",
+        "uretprobe:./probed:failing,weight=retval,name=results",
         "minor-faults",
     ]);
     let output = case.record(&events, "./probed 500 >stdout");
@@ -58,6 +59,7 @@ fn each_kind_counts_exactly(case: &Case) {
     );
     assert!((total(&recording, "tenths", chain) - 500).abs() <= 10);
     assert_eq!(["writes", "written"].map(|kind| total(&recording, kind, "main;writing;libc;")), [100, 1000]);
+    assert_eq!(of_type(&recording, "results").total(), 250);
     assert!((4096..4100).contains(&total(&recording, "minor_faults", "main;faulting;")));
     let share = total(&recording, "duration", "main;nested;") as f64
         / case.read("stdout").trim().parse::<f64>().unwrap();

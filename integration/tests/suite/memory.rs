@@ -12,6 +12,8 @@ pub fn add(suite: &mut Suite) {
         c_with_glibc_and_musl,
         cxx_over_each_allocator,
         rust,
+        a_leak_is_seen_after_a_burst,
+        sanitized_programs_and_late_children_run,
         go_agrees_with_its_own_profile,
         go_says_when_the_linker_has_turned_sampling_off,
         an_agent_sees_what_grows_within_its_memory,
@@ -77,6 +79,34 @@ fn cxx_over_each_allocator(case: &Case) {
     }
 }
 
+fn a_leak_is_seen_after_a_burst(case: &Case) {
+    case.write(
+        "burst.c",
+        "#include <stdlib.h>\n#include <unistd.h>
+        void *volatile seen;
+        void leak(void) { for (int i = 0; i < 256; i++) seen = i % 2 ? valloc(1 << 20) : malloc(1 << 20); }
+        int main(void) { for (int i = 0; i < 5000000; i++) free(seen = malloc(100000)); sleep(4); leak(); }",
+    );
+    case.shell("cc -o burst burst.c");
+    let recording = record(case, "./burst");
+    assert_near(&recording, "alloc_space", "main", 5e11);
+    assert_near(&recording, "inuse_space", "leak", GIB / 4.0);
+}
+
+fn sanitized_programs_and_late_children_run(case: &Case) {
+    case.write("plain.c", "#include <stdlib.h>\nint main(void) { free(malloc(1 << 20)); }");
+    for sanitizer in ["address", "thread"] {
+        case.shell(&format!("gcc -fsanitize={sanitizer} -o plain plain.c"));
+        // ThreadSanitizer does not know the widest randomization of addresses.
+        assert!(of_type(&record(case, "setarch -R ./plain"), "alloc_space").total() >= 1 << 19);
+    }
+    case.sandbox(
+        "TMPDIR=$PWD profcol record --memory -o out.otlp -- sh -c '(until [ -e go ]; do sleep 0.1; done; /bin/echo late) >late 2>&1 &'
+        touch go; await grep -q late late",
+    );
+    assert_eq!(case.read("late"), "late\n");
+}
+
 fn rust(case: &Case) {
     case.shell(r#"rustc --edition 2024 -O "$FIXTURES/memory/shares.rs""#);
     assert_shares(&record(case, "./shares"), "");
@@ -87,7 +117,9 @@ fn python(case: &Case, version: &str) {
     if !python.exists() {
         profcol_integration::skip(format!("scripts/test installs Python {version}"));
     }
-    assert_shares(&record(case, &format!(r#"{python:?} "$FIXTURES/memory/shares.py""#)), "");
+    let recording = record(case, &format!(r#"{python:?} "$FIXTURES/memory/shares.py""#));
+    assert_shares(&recording, "");
+    assert_eq!(of_type(&recording, "alloc_space").weight(|it| it.has("object_calloc")), 0);
 }
 
 fn go_agrees_with_its_own_profile(case: &Case) {

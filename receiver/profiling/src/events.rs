@@ -90,7 +90,10 @@ impl Default for Network {
 impl Network {
     pub fn add_to(&self, settings: &mut Settings) -> Result<(), Invalid> {
         check_rate(self.max_samples_per_second)?;
-        for (name, origin) in [("network_sent", Origin::Sent), ("network_received", Origin::Received)] {
+        for (name, origin) in [
+            (profcol_model::keys::NETWORK_SENT, Origin::Sent),
+            (profcol_model::keys::NETWORK_RECEIVED, Origin::Received),
+        ] {
             settings.add_event(plain_event(name, "bytes", origin, 1, self.max_samples_per_second));
         }
         Ok(())

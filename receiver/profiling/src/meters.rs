@@ -15,6 +15,7 @@ pub const SAMPLES_TAKEN: &str = "profcol_profiler_samples_taken";
 pub const SAMPLES_LOST: &str = "profcol_profiler_samples_lost";
 pub const WAITS_LOST: &str = "profcol_profiler_waits_lost";
 pub const EVENTS_LOST: &str = "profcol_profiler_events_lost";
+pub const PROBES_DETACHED: &str = "profcol_profiler_probes_detached";
 pub const EVENTS_THROTTLED: &str = "profcol_profiler_events_throttled";
 pub const CROSS_CHECKS_AGREED: &str = "profcol_profiler_cross_checks_agreed";
 pub const CROSS_CHECKS_DIFFERED: &str = "profcol_profiler_cross_checks_differed";
@@ -31,7 +32,7 @@ fn of_event(id: TriggerId, name: &str, context: &Context<'_>) -> Vec<(Counter, M
     let plain = [
         (Counter::Taken(id), "profcol_profiler_events_taken"),
         (Counter::Throttled(id), EVENTS_THROTTLED),
-        (Counter::Detached(id), "profcol_profiler_probes_detached"),
+        (Counter::Detached(id), PROBES_DETACHED),
     ];
     let losses = [
         (Loss::RingFull, "ring full"),

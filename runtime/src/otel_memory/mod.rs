@@ -59,8 +59,10 @@ impl Instance for Sampler {
     }
 
     fn resolve(&mut self, walked: &Walked<'_>, _: Findings<'_>, _: &mut Caches, into: &mut Resolved) {
-        if let (Some(library), Some(_)) = (self.library, walked.allocated) {
-            into.hidden.extend(walked.innermost_in(library));
+        if let Some(library) = self.library {
+            // What it costs itself stays in sight.
+            let own = if walked.allocated.is_some() { 0 } else { walked.innermost_in(library).end };
+            into.hidden.extend(walked.all_in(library).filter(|at| *at >= own));
         }
     }
 
