@@ -151,9 +151,10 @@ def main() -> None:
         rivals = {
             "A week": partial(view, link_hours(work, start, WEEK_HOURS), start),
             "Ten weeks": partial(view, link_hours(work, start, 10 * WEEK_HOURS), start),
-            "go tool pprof": partial(merge_day, pprof, work / "pprof"),
         }
-        print_table("A query", profilers.interleaved(options.rounds, rivals, lambda run, log: run(log)), ROWS)
+        runs = profilers.interleaved(options.rounds, rivals, lambda run, log: run(log))
+        # It takes minutes, so once is enough.
+        print_table("A query", runs | {"go tool pprof": [merge_day(pprof, work / "pprof", log)]}, ROWS)
 
 
 if __name__ == "__main__":

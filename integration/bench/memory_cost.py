@@ -117,12 +117,12 @@ def print_sampler(rounds: int) -> None:
     print_table("The sampler", runs, {"ns": "`malloc` and `free` (ns)"})
 
 
-def by_class(file: str) -> Counter[str]:
+def by_class(file: str, prefix: str) -> Counter[str]:
     shares: Counter[str] = Counter()
     for stack, size in (line.rsplit(" ", 1) for line in Path(file).read_text().splitlines()):
         # The VM's own calls of `malloc` have no class.
-        if found := re.search(r";new ([^;]+)$|([^;]+)_\[[ik]\]$", stack):
-            shares[found[1] or found[2]] += int(size)
+        if found := re.search(f";{prefix}([^;]+)$", stack):
+            shares[re.sub(r"[./]0x[0-9a-f]+", "", found[1])] += int(size)
     return shares
 
 
@@ -134,7 +134,7 @@ def print_java() -> None:
     record = [str(PROFCOL), "record", "--memory", "-o", "out.otlp", "--", command[0], *command[2:]]
     for step in [record, [str(PROFCOL), "convert", "out.otlp", "--type", "alloc_space", "-o", "ours.folded"]]:
         subprocess.run(step, capture_output=True, check=True)
-    ours, peers = by_class("ours.folded"), by_class("theirs")
+    ours, peers = by_class("ours.folded", "new "), by_class("theirs", "")
     print(f"\njavac allocates {ours.total() / peers.total():.2f} of what async-profiler says.", end=" ")
     print(f"The largest difference in points is {runtime_accuracy.largest_difference(ours, peers)}.")
 
