@@ -11,15 +11,15 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.on_request: pyroscope_holds_what_was_sent, parca_holds_what_was_sent);
 }
 
-/// Beside the example's own parts: waits, a scrape, and a file of what was sent. At the usual rate, a busy machine
+/// Beside the example's own parts: waits, memory, a scrape, and a file of what was sent. At the usual rate, a busy machine
 /// can give the traced program a few samples only, all at one phase of its work.
 const MORE: &str = "receivers:
-  profiling: {samples_per_second: 97, off_cpu_threshold: 0.2, targets: {exclude: [{service.name: 'unknown*'}]}}
+  profiling: {samples_per_second: 97, off_cpu_threshold: 0.2, memory: {interval: 2s, page_faults: false}, targets: {exclude: [{service.name: 'unknown*'}]}}
   pprof/scraped: {remote: {endpoint: 'http://127.0.0.1:6060', collection_interval: 2s}}
 exporters: {file: {path: sent, format: proto}}
 service: {pipelines: {profiles: {receivers: [profiling, pprof/scraped], exporters: [otlp_grpc, file]}}}";
 /// Functions whose names are compared. Backends have their own ways to show a frame without one.
-const KNOWN: [&str; 3] = ["leaf", "main.work", "main.spin"];
+const KNOWN: [&str; 4] = ["leaf", "leak", "main.work", "main.spin"];
 
 /// By type, service and innermost function.
 type Totals = BTreeMap<[String; 3], i64>;
@@ -47,6 +47,7 @@ fn run(
         "{BUILD_SHAPES}; cp {:?}/{backend}.yaml profcol.yaml",
         tools::workspace().join("deploy/examples")
     ));
+    case.shell(r#"cc -O2 -o shares "$FIXTURES/memory/shares.c"; profcol preload sampler.so"#);
     case.build_go("goservice", "", "");
     case.build_go("spans/go", "CGO_ENABLED=0", "");
     let python = tools::python();
@@ -56,6 +57,7 @@ fn run(
         OTEL_SERVICE_NAME=goservice ./goservice & busy=$!
         profcol --config profcol.yaml --config more.yaml 2>profcol.log & profcol=$!
         await grep -q 'Everything is ready' profcol.log
+        OTEL_SERVICE_NAME=leaky LD_PRELOAD=./sampler.so ./shares slowly &
         for n in $(seq {processes}); do OTEL_SERVICE_NAME=busy-$((n / 2)) nice -n 19 ./shapes forever & busy="$busy $!"; done
         OTEL_SERVICE_NAME=traced ./alternate >/dev/null; sleep {seconds}; kill $busy; stop profcol
         SPANS=$(profcol convert sent --type samples -o sent.pb.gz 2>/dev/null && go tool pprof -tags sent.pb.gz | grep -oE ': [0-9a-f]{{16}}$' | cut -c3-)
@@ -117,6 +119,8 @@ fn check_pyroscope((sent, stored): (Recording, String)) {
         ["process_cpu", "busy", "leaf"],
         ["off_cpu", "goservice", ""],
         ["memory", "scraped", "main.work"],
+        ["memory:inuse_space", "leaky", "leak"],
+        ["memory:alloc_objects", "goservice", "main.work"],
         ["mutex", "scraped", ""],
     ] {
         assert!(
