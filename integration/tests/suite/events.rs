@@ -1,6 +1,6 @@
 //! Probes, counted events and the network.
 
-use profcol_integration::{Case, Kernel, Recording, Suite, tests, tools};
+use profcol_integration::{Case, Kernel, Machine, Recording, Suite, tests, tools};
 
 use crate::memory::of_type;
 
@@ -190,7 +190,8 @@ fn network_bytes(case: &Case) {
     case.take_python_along(python);
     let (script, messages) = (
         case.take_along(tools::workspace().join("integration/fixtures/python/traffic.py")),
-        20 * case.frequency(),
+        // An emulated processor would be throttled so hard that too few samples were left.
+        if matches!(case.machine(), Machine::Host) { 20 * case.frequency() } else { 50 },
     );
     case.record("--network", &format!("{python:?} {script:?} {messages}"));
     let recording = case.recording("out.otlp");

@@ -207,6 +207,7 @@ fn the_last_heap_before_an_oom_kill(case: &Case) {
     case.shell(BUILD_C.replace("-o shares", "-o in_c").as_str());
     case.build_go("memory/go", "CGO_ENABLED=0", "");
     case.write("agent.yaml", AGENT.replace("interval: 1s", "interval: 1h"));
+    case.take_along(case.shell("realpath -s $(cc -print-file-name=libdl.so.2)").trim());
     case.sandbox(
         "mkdir -p groups; busybox mount -t cgroup2 none groups; echo +memory >groups/cgroup.subtree_control; mkdir groups/small
         echo 200M >groups/small/memory.max; profcol preload sampler.so; start agent profcol
