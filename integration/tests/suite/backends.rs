@@ -7,8 +7,9 @@ use profcol_integration::{Case, Machine, Recording, Sample, Suite, skip, tests, 
 use crate::chains::BUILD_SHAPES;
 
 pub fn add(suite: &mut Suite) {
-    tests!(suite.here: a_mock_of_pyroscope_holds_what_was_sent, a_mock_of_parca_holds_what_was_sent);
+    tests!(suite.here: a_mock_of_pyroscope_holds_what_was_sent);
     tests!(suite.on_request: pyroscope_holds_what_was_sent, parca_holds_what_was_sent);
+    tests!(suite.on_request: a_mock_of_parca_holds_what_was_sent);
 }
 
 /// Beside the example's own parts: waits, memory, a scrape, and a file of what was sent. At the usual rate, a busy machine

@@ -13,8 +13,8 @@ pub fn add(suite: &mut Suite) {
         links_and_names_are_those_that_the_go_collector_gets,
         links_can_point_at_the_local_root_and_nothing_waits_for_ever,
         vendors_labels_become_links,
-        the_example_shows_cpu_by_span,
     );
+    tests!(suite.on_request: the_example_shows_cpu_by_span);
 }
 
 fn spans_in(lines: &str) -> Vec<Value> {

@@ -9,6 +9,7 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.here: targets_choose_processes_before_any_table_is_made, beside_a_go_collector);
     tests!(suite.on_request: the_deb_records_a_profile);
     tests!(suite.in_guest: a_strict_perf_event_paranoid_has_two_cures);
+    suite.only_with_all(true);
     suite.on(
         Kernel::OLDEST,
         "deployment::a_strict_perf_event_paranoid_has_two_cures",

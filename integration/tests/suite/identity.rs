@@ -4,8 +4,9 @@ use profcol_integration::{Case, Machine, Recording, Sample, Suite, skip, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.everywhere: over_the_life_of_processes);
-    tests!(suite.here: a_reused_pid, odd_processes_cost_no_other, a_stalled_mount_holds_up_no_other_process);
+    tests!(suite.here: a_reused_pid, a_stalled_mount_holds_up_no_other_process);
     tests!(suite.in_guest: hidden_addresses_new_cpus_and_clock_steps);
+    tests!(suite.on_request: odd_processes_cost_no_other);
 }
 
 const BUILD: &str = r#"named() { name=$1; shift; cc -O2 -DNAME=$name "$FIXTURES/life/named.c" "$@"; }

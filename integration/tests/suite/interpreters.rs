@@ -192,7 +192,12 @@ fn without_classes(chain: &str) -> String {
 
 fn exact_chains(case: &Case, interpreter: &Interpreter, flags: &str) {
     let (command, language) = (interpreter.prepare(case, flags), interpreter.language);
-    let turns = if flags.contains("jit") { "1e9" } else { "1e8" };
+    let turns = match (flags.contains("jit"), language) {
+        // Its compiled loop takes one cycle a turn.
+        (true, "php") => "5e9",
+        (true, _) => "1e9",
+        (false, _) => "1e8",
+    };
     let arguments = match case.machine() {
         Machine::Host => format!("0.1 {turns}"),
         Machine::Guest(_) => format!("0.4 {}", if flags.contains("jit") { "1e7" } else { "1e6" }),

@@ -15,8 +15,8 @@ pub fn add(suite: &mut Suite) {
         a_bad_map_costs_only_its_names,
         a_fork_has_the_names_of_its_parents_map,
         two_compilers_name_each_frame_once,
-        large_maps_are_read_once,
     );
+    tests!(suite.on_request: large_maps_are_read_once);
 }
 
 /// Runtimes leave their maps in `/tmp`, which also holds the test's directory.

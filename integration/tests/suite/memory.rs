@@ -12,10 +12,8 @@ pub fn add(suite: &mut Suite) {
         c_with_glibc_and_musl,
         cxx_over_each_allocator,
         rust,
-        a_leak_is_seen_after_a_burst,
         sanitized_programs_and_late_children_run,
         go_agrees_with_its_own_profile,
-        go_says_when_the_linker_has_turned_sampling_off,
         an_agent_sees_what_grows_within_its_memory,
     );
     for version in ["3.9", "3.10", "3.12", "3.14", "3.14t", "3.15"] {
@@ -29,6 +27,7 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.on_arm64: c_with_glibc_and_musl, go_agrees_with_its_own_profile);
     suite.on(Kernel::USUAL, "memory::the_last_heap_before_an_oom_kill", the_last_heap_before_an_oom_kill);
     suite.only_with_all(true);
+    tests!(suite.on_request: a_leak_is_seen_after_a_burst, go_says_when_the_linker_has_turned_sampling_off);
 }
 
 pub fn of_type(recording: &Recording, kind: &str) -> Recording {

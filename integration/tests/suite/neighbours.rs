@@ -10,8 +10,8 @@ pub fn add(suite: &mut Suite) {
         a_storm_of_mappings_costs_a_bystander_nothing,
         a_process_that_ended_unread_does_not_hide_the_next_ones_runtime,
         short_forks_have_python_frames,
-        workers_hold_no_descriptors,
     );
+    tests!(suite.on_request: workers_hold_no_descriptors);
 }
 
 fn prepare(case: &Case) {

@@ -14,8 +14,8 @@ pub fn add(suite: &mut Suite) {
         a_queue_on_disk_takes_little_memory_also_after_a_restart,
         clients_that_never_finish_keep_no_one_else_out,
         a_dead_address_is_passed_over,
-        a_reload_beside_a_mute_backend_keeps_ports_and_profiler,
     );
+    tests!(suite.on_request: a_reload_beside_a_mute_backend_keeps_ports_and_profiler);
 }
 
 const QUEUE_KIB: u64 = 64 << 10;

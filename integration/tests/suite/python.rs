@@ -37,8 +37,8 @@ pub fn add(suite: &mut Suite) {
         an_unknown_version_keeps_its_native_stacks,
         it_can_be_turned_off,
         a_spawned_child_does_not_get_its_parents_frames,
-        flask_under_gunicorn_agrees_with_py_spy,
     );
+    tests!(suite.on_request: flask_under_gunicorn_agrees_with_py_spy);
 }
 
 pub fn home(version: &str) -> PathBuf {

@@ -8,7 +8,6 @@ pub fn add(suite: &mut Suite) {
     tests!(suite.here:
         follows_children_and_orphans_but_no_bystander,
         follows_one_running_process,
-        follows_several_processes_a_family_or_a_service,
         takes_waits_and_the_names_of_spans_too,
         sees_nested_namespaces_and_nothing_outside,
         exits_as_the_command_does,
@@ -16,6 +15,7 @@ pub fn add(suite: &mut Suite) {
         an_interrupt_still_writes_the_file,
         missing_privileges_and_btf_name_the_cure,
     );
+    tests!(suite.on_request: follows_several_processes_a_family_or_a_service);
 }
 
 fn build_copies(case: &Case) {

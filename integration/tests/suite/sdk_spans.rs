@@ -25,7 +25,7 @@ const SERVICES: [(&str, Service); 4] = [
 
 /// Each with whether it runs without `--all`.
 const OTHERS: [(&str, bool, Service); 18] = [
-    ("java_sdk_virtual_shenandoah", true, |case, age| {
+    ("java_sdk_virtual_shenandoah", false, |case, age| {
         java(case, age, 25, "-XX:+UseShenandoahGC -XX:+UseCompactObjectHeaders", &format!("sdk {VIRTUAL}"))
     }),
     ("java_agent_virtual_21", false, |case, age| {
@@ -56,7 +56,7 @@ const OTHERS: [(&str, bool, Service); 18] = [
         case.write("receiver", "sdk_spans: false");
         node_with_publisher(case, age, node_binary(26))
     }),
-    ("python_prefork", true, |case, age| {
+    ("python_prefork", false, |case, age| {
         python(case, age, "gunicorn -w 2 -k uvicorn.workers.UvicornWorker -b 127.0.0.1:8080 routes:app")
     }),
     ("go_pie", false, |case, age| go(case, age, "-buildmode=pie")),

@@ -9,7 +9,9 @@ pub fn add(suite: &mut Suite) {
         let test = move |case: &Case| c_publisher(case, compiler, library, program);
         suite.here(&format!("spans::c::{name}"), test);
         suite.only_with_all(
-            name.starts_with("program_") || (name.starts_with("musl") && !name.contains("opened")),
+            name.starts_with("program_")
+                || name.contains("local")
+                || (name.starts_with("musl") && !name.contains("opened")),
         );
         // There glibc refuses to open a library whose static variables are aligned as strictly as the fixture's.
         if !name.contains("local") && !name.contains("lld") && name != "opened_initial_exec" {
@@ -39,11 +41,12 @@ pub fn add(suite: &mut Suite) {
     }
     // Before 3.14 the publisher does not see uvloop's switches, and must leave them to the SDK's reader.
     suite.here("spans::python::uvloop", |case| python(case, "uvloop", true));
-    tests!(suite.here: rust_on_tokio, bad_records_give_no_link_and_are_counted, the_service_comes_from_a_late_context_or_the_environment);
+    tests!(suite.here: rust_on_tokio, bad_records_give_no_link_and_are_counted);
     tests!(suite.on_request: libdd);
     suite.on(Kernel::OLDEST, "spans::libdd", libdd);
     suite.only_with_all(true);
     tests!(suite.in_guest: obi_is_the_fallback);
+    tests!(suite.on_request: the_service_comes_from_a_late_context_or_the_environment);
 }
 
 pub const BUILD_WORK: &str = r#"cc -O2 -shared -fPIC -o libwork.so "$FIXTURES/spans/work.c""#;
