@@ -94,16 +94,18 @@ service: {pipelines: {profiles: {receivers: [profiling], exporters: [file]}}}";
 
 fn a_probe_that_fires_too_often_is_throttled_and_then_detached(case: &Case) {
     case.shell(BUILD);
-    case.write("agent.yaml", AGENT.replace("counted}", "counted, max_samples_per_second: 100}"));
+    // A walk that is preempted counts as 64 samples. Under a lower limit, a few would leave too few for a total.
+    case.write("agent.yaml", AGENT.replace("counted}", "counted, max_samples_per_second: 1000}"));
     let metrics = case.sandbox(
-        "start agent profcol; ./probed 10000; await grep -q 'it is throttled' agent.log; sleep 1; cp out first
+        "start agent profcol; ./probed 20000; await grep -q 'it is throttled' agent.log; sleep 1; cp out first
         ./probed 1000000000 & await grep -q 'a probe is detached' agent.log; kill $!
         curl -s localhost:8888/metrics; stop agent",
     );
     let events = of_type(&Recording::from_records(&case.bytes("first")), "events");
     let samples: usize = events.samples.iter().map(|sample| sample.values.len()).sum();
+    println!("{} in {samples} samples", events.total());
     assert!(
-        (9000..11_000).contains(&events.total()) && samples < 400,
+        (18_000..22_000).contains(&events.total()) && samples < 2000,
         "{} in {samples} samples",
         events.total()
     );
