@@ -170,7 +170,7 @@ fn stubs_have_their_real_callers(case: &Case) {
             && chain.matches("ExceptionBlob").count() == 1
     });
     through("-XX:+UseZGC", "handles", "invokeBasic", |chain| !chain.contains("Stubs.allocate;"));
-    through("--enable-native-access=ALL-UNNAMED", "upcalls", "upcall_stub", |chain| {
+    through("--enable-native-access=ALL-UNNAMED", "upcalls", ";upcall_stub;", |chain| {
         chain.contains("Stubs.sortUntil;") && chain.contains(";libc;upcall_stub;")
     });
 }

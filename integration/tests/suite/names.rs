@@ -64,7 +64,7 @@ fn split_dwarf_gives_inlined_frames(case: &Case) {
     case.write(
         "split.c",
         "static volatile long sum;
-        static inline __attribute__((always_inline)) void inlined(void) { for (long n = 0; n < 1e8; n++) sum += n; }
+        static inline __attribute__((always_inline)) void inlined(void) { for (long n = 0; n < 2e8; n++) sum += n; }
         int main(void) { inlined(); }",
     );
     let builds = ["gcc_4_dwo", "gcc_5_dwo", "clang_5_dwo", "gcc_4_dwp", "clang_5_dwp", "gcc_5_stale"];
