@@ -26,19 +26,13 @@ import services
 from opentelemetry.proto.collector.profiles.v1development.profiles_service_pb2 import (
     ExportProfilesServiceRequest,
 )
-from processes import PROFCOL, await_port, enter_namespaces, running, status_mib
+from processes import PROFCOL, await_port, enter_namespaces, pipeline, running, status_mib
 from report import print_table
 
 STRETCH, HOUR, WEEK_HOURS = 50, 3600, 168
 SERVICE = "shop"
 ROWS = {"ms": "**One service's hour** (ms)", "peak_mib": "Peak memory (MiB)"}
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def pipeline(receivers: dict[str, object], processors: list[str], exporters: dict[str, object]) -> list[str]:
-    parts = {"receivers": receivers, "processors": dict.fromkeys(processors), "exporters": exporters}
-    wiring = {"pipelines": {"profiles": {kind: list(named) for kind, named in parts.items()}}}
-    return [str(PROFCOL), "--config", "yaml:" + json.dumps(parts | {"service": wiring})]
 
 
 def record(file: Path, log: IO[bytes]) -> None:

@@ -2,7 +2,6 @@
 """Measures what `memory:` costs programs that allocate much, and checks Java's shares. Needs root."""
 
 import argparse
-import json
 import os
 import re
 import shutil
@@ -10,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import zipfile
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -20,7 +18,7 @@ from typing import IO
 import profilers
 import runtime_accuracy
 import services
-from processes import PROFCOL, WORKSPACE, enter_namespaces, running
+from processes import PROFCOL, WORKSPACE, enter_namespaces, pipeline, running
 from report import print_table
 
 PARSE = """import ast, glob
@@ -29,14 +27,6 @@ for name in glob.glob('/usr/lib/python3*/*.py') * 2: ast.parse(open(name, 'rb').
 
 def output_of(*command: str) -> str:
     return subprocess.check_output(command, text=True).strip()
-
-
-def javac(*flags: str) -> list[str]:
-    with zipfile.ZipFile(services.JDK / "lib/src.zip") as sources:
-        names = [name for name in sources.namelist() if re.fullmatch(r"java\.sql\.rowset/.+/.+\.java", name)]
-        sources.extractall(".", names)
-    module = ["--patch-module", "java.sql.rowset=java.sql.rowset"]
-    return [str(services.JDK / "bin/javac"), *flags, "-nowarn", "-d", "classes", *module, *names]
 
 
 def programs() -> dict[str, tuple[list[str], bool]]:
@@ -51,7 +41,7 @@ def programs() -> dict[str, tuple[list[str], bool]]:
         "Rust: cargo tree": ([cargo, "tree", "--offline", "--workspace", "--no-dedupe", manifest], True),
         "Python: ast": (["/usr/bin/python3", "-c", PARSE], True),
         "Go: go/parser": (["env", "-C", f"{output_of('go', 'env', 'GOROOT')}/src/go/parser", *parser], False),
-        "Java: javac": (javac(), False),
+        "Java: javac": (services.javac(Path(), "java.sql.rowset"), False),
     }
 
 
@@ -64,12 +54,8 @@ def cpu_seconds(command: list[str], log: IO[bytes]) -> float:
 
 
 def under_agent(has_memory: bool, command: list[str], log: IO[bytes]) -> dict[str, float]:
-    config = {
-        "receivers": {"profiling": {"memory": None} if has_memory else None},
-        "exporters": {"file": {"path": "out.json"}},
-        "service": {"pipelines": {"profiles": {"receivers": ["profiling"], "exporters": ["file"]}}},
-    }
-    with running([str(PROFCOL), "--config", "yaml:" + json.dumps(config)], log):
+    receivers: dict[str, object] = {"profiling": {"memory": None} if has_memory else None}
+    with running(pipeline(receivers, [], {"file": {"path": "out.json"}}), log):
         time.sleep(0.8)
         seconds = cpu_seconds(command, log)
     if has_memory != ("alloc_space" in Path("out.json").read_text()):
@@ -128,10 +114,9 @@ def by_class(file: str, prefix: str) -> Counter[str]:
 
 def print_java() -> None:
     """They run apart, since async-profiler changes where the VM leaves its fast path."""
-    command = runtime_accuracy.javac(Path())
     theirs = f"-J-agentpath:{services.async_profiler()}=start,event=alloc,total,dot,collapsed,file=theirs"
-    subprocess.run([command[0], theirs, *command[2:]], capture_output=True, check=True)
-    record = [str(PROFCOL), "record", "--memory", "-o", "out.otlp", "--", command[0], *command[2:]]
+    subprocess.run(services.javac(Path(), "java.xml", theirs), capture_output=True, check=True)
+    record = [str(PROFCOL), "record", "--memory", "-o", "out.otlp", "--", *services.javac(Path(), "java.xml")]
     for step in [record, [str(PROFCOL), "convert", "out.otlp", "--type", "alloc_space", "-o", "ours.folded"]]:
         subprocess.run(step, capture_output=True, check=True)
     ours, peers = by_class("ours.folded", "new "), by_class("theirs", "")

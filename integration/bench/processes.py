@@ -1,6 +1,7 @@
 """Starting, measuring and ending the processes of a benchmark."""
 
 import ctypes
+import json
 import os
 import signal
 import socket
@@ -34,6 +35,13 @@ def go_collector() -> Path:
         environment = {**os.environ, "CGO_ENABLED": "0"}
         subprocess.run(build, cwd=WORKSPACE / "integration/gocollector", env=environment, check=True)
     return binary
+
+
+def pipeline(receivers: dict[str, object], processors: list[str], exporters: dict[str, object]) -> list[str]:
+    """The command that runs profcol with these components in one pipeline of profiles."""
+    parts = {"receivers": receivers, "processors": dict.fromkeys(processors), "exporters": exporters}
+    wiring = {"pipelines": {"profiles": {kind: list(named) for kind, named in parts.items()}}}
+    return [str(PROFCOL), "--config", "yaml:" + json.dumps(parts | {"service": wiring})]
 
 
 def innermost(pid: int) -> int:

@@ -10,7 +10,6 @@ import json
 import re
 import subprocess
 import tempfile
-import zipfile
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -31,15 +30,6 @@ def beside_async_profiler() -> str:
     return (
         f"-agentpath:{services.async_profiler()}=start,event=cpu,interval=3ms,dot,ann,collapsed,file=theirs"
     )
-
-
-def javac(directory: Path) -> list[str]:
-    """It compiles a module of the JDK."""
-    with zipfile.ZipFile(services.JDK / "lib/src.zip") as sources:
-        names = [name for name in sources.namelist() if re.fullmatch(r"java\.xml/.+/.+\.java", name)]
-        sources.extractall(directory, names)
-    command = [str(services.JDK / "bin/javac"), "-J" + beside_async_profiler(), "-nowarn", "-d", "classes"]
-    return [*command, "--patch-module", "java.xml=java.xml", *names]
 
 
 def tsc(_: Path) -> list[str]:
@@ -108,7 +98,11 @@ PROGRAMS: dict[str, tuple[str, Callable[[Path], list[str]], Callable[[str], Shar
         lambda _: [*SERVE, *services.spring_boot(beside_async_profiler())],
         of_async_profiler,
     ),
-    "javac": ("jvm", javac, of_async_profiler),
+    "javac": (
+        "jvm",
+        lambda work: services.javac(work, "java.xml", "-J" + beside_async_profiler()),
+        of_async_profiler,
+    ),
     "Express": ("v8js", lambda _: [*APART, *services.express(*CPU_PROF)], of_cpu_prof),
     "tsc": ("v8js", tsc, of_cpu_prof),
 }

@@ -1,6 +1,7 @@
 """A Java and a Node.js service, and their load. `scripts/test` installs their libraries."""
 
 import os
+import re
 import signal
 import subprocess
 import zipfile
@@ -29,6 +30,25 @@ def spring_boot(*flags: str) -> list[str]:
         f"-javaagent:{LIBRARIES}/tools/opentelemetry-javaagent.jar",
         *(f"-Dotel.{kind}.exporter=none" for kind in ["traces", "metrics", "logs"]),
         *["-cp", f"{classes}:{jars}", "shop.Shop", "--server.address=127.0.0.1"],
+    ]
+
+
+def javac(directory: Path, module: str, *flags: str) -> list[str]:
+    """It compiles a module of the JDK, whose sources are unpacked into the directory that it is to run in."""
+    with zipfile.ZipFile(JDK / "lib/src.zip") as sources:
+        names = [
+            name for name in sources.namelist() if re.fullmatch(re.escape(module) + r"/.+/.+\.java", name)
+        ]
+        sources.extractall(directory, names)
+    return [
+        str(JDK / "bin/javac"),
+        *flags,
+        "-nowarn",
+        "-d",
+        "classes",
+        "--patch-module",
+        f"{module}={module}",
+        *names,
     ]
 
 
