@@ -99,6 +99,7 @@ class Sample:
     seconds: float
     frame_types: list[str]
     names: list[str]
+    has_span: bool
 
 
 @contextmanager
@@ -138,16 +139,16 @@ def samples_of(request: dict[str, Any]) -> Iterator[Sample]:
             for sample in profile.get("samples", []):
                 stack = tables["stackTable"][sample.get("stackIndex", 0)].get("locationIndices", [])
                 frames = [types[index] for index in stack], [names[index] for index in stack]
-                yield from (
-                    Sample(pid, int(time) / 1e9, *frames) for time in sample.get("timestampsUnixNano", [])
-                )
+                for time in sample.get("timestampsUnixNano", []):
+                    yield Sample(pid, int(time) / 1e9, *frames, has_span=bool(sample.get("linkIndex")))
 
 
 def delivered(
     samples: list[Sample], cost: dict[str, float], seconds: float, at_least: float
 ) -> dict[str, float]:
     start, seconds = cost["window_start"], seconds - UNREPORTED_SECONDS
-    stacks = [sample.frame_types for sample in samples if start <= sample.seconds < start + seconds]
+    counted = [sample for sample in samples if start <= sample.seconds < start + seconds]
+    stacks = [sample.frame_types for sample in counted]
     if len(stacks) < at_least * seconds:
         raise RuntimeError(f"only {len(stacks) / seconds:.1f} samples a second arrived")
     count = max(len(stacks), 1)
@@ -157,6 +158,7 @@ def delivered(
         "python_depth": sum(stack.count("cpython") for stack in stacks) / count,
         "runtime_depth": sum(stack.count("jvm") + stack.count("v8js") for stack in stacks) / count,
         "whole_percent": 100 * sum("abort-marker" not in stack for stack in stacks) / count,
+        "linked_percent": 100 * sum(sample.has_span for sample in counted) / count,
         "bytes_per_sample": cost["sent_bytes"] / max(len(samples), 1),
     }
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Runs profcol through churn, reloads and outages of its backend, and fails if it leaks. Needs root."""
+"""Runs profcol on the mixed node through churn, reloads and outages of its backend, and fails if it leaks or
+loses a sample. Needs root."""
 
 import argparse
 import json
@@ -15,6 +16,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from statistics import median
 
+import mixed_node
 import profilers
 from processes import enter_namespaces, go_collector, running, status_mib
 from report import number
@@ -66,6 +68,7 @@ def main() -> None:
     parser.set_defaults(peer=[])
     options = parser.parse_args()
     go_collector()
+    mixed_node.build()
     enter_namespaces()
     node = [
         sys.executable,
@@ -79,6 +82,7 @@ def main() -> None:
     command = profilers.commands(options, 199, python=True)["profcol"]
     with (
         tempfile.TemporaryFile() as log,
+        mixed_node.load(),
         running(node, log, signal.SIGTERM),
         ExitStack() as backend,
         running(command, log) as agent,
@@ -107,6 +111,8 @@ def main() -> None:
             for name in ["samples_taken", "samples_sent", "samples_lost", "tables_evicted"]
         )
     )
+    if totals["samples_lost"]:
+        sys.exit("Samples were lost")
     if leaks:
         sys.exit("Still growing: " + ", ".join(leaks))
 
