@@ -42,7 +42,12 @@ fn main() {
             std::thread::scope(|scope| {
                 for (source, object, hash_flags) in objects {
                     let (object, flags) = (out.join(object), &flags);
-                    scope.spawn(move || compile(source, &object, hash_flags, flags));
+                    scope.spawn(move || {
+                        compile(source, &object, hash_flags, flags);
+                        if env::var("PROFILE").as_deref() == Ok("release") {
+                            hide_source_lines(&object);
+                        }
+                    });
                 }
             });
         }
@@ -145,4 +150,16 @@ fn compile(source: &str, object: &Path, hash_flags: &str, flags: &[String]) {
         }
     }
     exit(1);
+}
+
+/// aya copies all lines for each function, which takes 17 MiB. Only the verifier's messages show them, so a debug
+/// build is the one with which to read those.
+fn hide_source_lines(path: &Path) {
+    use object::{Object, ObjectSection};
+    const LINE_INFO_LEN: usize = 20;
+    let mut bytes = fs::read(path).expect("clang has written the object");
+    let file = object::File::parse(&*bytes).expect("the object is an ELF file");
+    let (header, _) = file.section_by_name(".BTF.ext").and_then(|it| it.file_range()).expect("it has BTF");
+    bytes[header as usize + LINE_INFO_LEN..][..4].fill(0);
+    fs::write(path, bytes).expect("the output directory can be written");
 }

@@ -98,8 +98,8 @@ impl Error {
     }
 }
 
-/// A verifier log can be megabytes long, and ends with the reason.
+/// A verifier log can be megabytes long, and ends with the reason. Newer kernels add a line for each function.
 fn last_lines(text: &str) -> String {
-    let lines: Vec<_> = text.lines().collect();
+    let lines: Vec<_> = text.lines().filter(|line| !line.starts_with("subprog ")).collect();
     lines[lines.len().saturating_sub(6)..].join("; ")
 }

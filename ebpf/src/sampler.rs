@@ -97,6 +97,11 @@ impl Sampler {
             host::check_running_kernel()?;
         }
         let (namespace_device, namespace_inode) = host::pid_namespace()?;
+        // A new loader parses the kernel's BTF, and says nothing if that fails. Its copy goes before ours is
+        // made, since each takes twice the memory of the running profiler.
+        let mut loader = EbpfLoader::new();
+        loader.btf(None);
+        profcol_sys::heap::release_free_memory();
         let btf = Btf::from_sys_fs().map_err(|error| Error::NoBtf(error.to_string()))?;
         let sizes =
             sizes::divide(settings.memory, &settings.triggers, &host::online_cpus()?, host::cpu_slots()?)?;
@@ -131,7 +136,6 @@ impl Sampler {
                 Source::Events { .. } => {}
             }
         }
-        let mut loader = EbpfLoader::new();
         settings.pinned_maps.iter().try_for_each(|map| pin(map, &mut loader))?;
         let mut ebpf = loader
             .btf(Some(&btf))
@@ -147,6 +151,7 @@ impl Sampler {
             .map_max_entries("records", sizes.ring_bytes as u32)
             .load(object)
             .map_err(Error::during("create the BPF maps"))?;
+        drop(btf);
         for trigger in &settings.triggers {
             match trigger.source {
                 Source::Clock { .. } => {
