@@ -28,8 +28,20 @@ struct python_search {
 };
 
 #define PYTHON_OFFSETS(walk) (&LAYOUT(walk, python_layout)->offsets)
-// The offsets are bytes, so the verifier sees that they stay inside the window.
-#define IN_WINDOW(type, offset) (*(type *)(walk->window + (offset)))
+// The offsets are bytes, so the verifier sees that they stay inside their buffers.
+#define AT(type, object, offset) (*(const type *)((object) + (offset)))
+#define LONGEST_OFFSET (255 + 8)
+
+// The hashes that this walk has taken, by the low bits of the address. Stacks repeat their functions.
+#define PYTHON_HASHES 16
+struct python_buffers {
+    u64 codes[PYTHON_HASHES];
+    u32 hashes[PYTHON_HASHES];
+    // The code or frame that was read last.
+    u8 last[LONGEST_OFFSET + 1];
+};
+_Static_assert(sizeof(struct python_buffers) <= OBJECT_BUFFER_BYTES, "room for the buffers");
+#define PYTHON_BUFFERS(walk) ((struct python_buffers *)(walk)->object)
 
 // Of the length and the first 32 bytes of a string of Python 3.11 or older. It is 0 if they cannot be read.
 GLOBAL u64 python_text_hash(u64 string) {
@@ -49,14 +61,17 @@ GLOBAL u64 python_text_hash(u64 string) {
 // Tells the code object from others that had or will have its address.
 GLOBAL u64 python_code_hash(u32 slot, u64 code) {
     struct walk *walk = walk_of(slot);
-    if (!walk || read_user(walk->window, CODE_BYTES, code))
+    if (!walk)
+        return 0;
+    u8 *object = PYTHON_BUFFERS(walk)->last;
+    if (read_user(object, CODE_BYTES, code))
         return 0;
     const struct python_offsets *python = PYTHON_OFFSETS(walk);
     struct python_walk *state = (void *)walk->scratch;
-    u64 filename = IN_WINDOW(u64, python->code_filename);
-    u64 name = IN_WINDOW(u64, python->code_name);
-    u64 numbers = (u64)IN_WINDOW(u32, python->code_first_line) << 32 | IN_WINDOW(u32, python->code_version);
-    u64 hash = mix(mix(mix(mix(0, numbers), filename), name), IN_WINDOW(u64, python->code_lines));
+    u64 filename = AT(u64, object, python->code_filename);
+    u64 name = AT(u64, object, python->code_name);
+    u64 numbers = (u64)AT(u32, object, python->code_first_line) << 32 | AT(u32, object, python->code_version);
+    u64 hash = mix(mix(mix(mix(0, numbers), filename), name), AT(u64, object, python->code_lines));
     if (python->style == PYTHON_STYLE_SHIMS)
         return hash;
     // Without a version number, even the addresses of its strings can all be the same.
@@ -76,6 +91,46 @@ INLINE void python_add(struct walk *walk, u64 address, u32 position, u32 check) 
     }
 }
 
+// A frame keeps its code alive, so a hash holds for the whole walk.
+INLINE u32 python_known_hash(u32 slot, struct walk *walk, u64 code) {
+    u64 place = (code >> 4 ^ code >> 9) % PYTHON_HASHES;
+    struct python_buffers *known = PYTHON_BUFFERS(walk);
+    if (known->codes[place] != code) {
+        known->codes[place] = code;
+        known->hashes[place] = python_code_hash(slot, code);
+        wake_if_new(walk, known->hashes[place]);
+    }
+    return known->hashes[place];
+}
+
+// From 3.11 on most frames lie right above their callers, so one read serves several. It stays within a page,
+// because the one before may not be mapped.
+INLINE const u8 *python_frame_fields(struct walk *walk, u64 frame) {
+    const u64 reach = WINDOW_BYTES / 2;
+    const struct python_offsets *python = PYTHON_OFFSETS(walk);
+    u64 offset = frame - walk->window_start, bytes = python->frame_bytes;
+    OPAQUE(bytes);
+    if (bytes > FRAME_BYTES)
+        return 0;
+    if (offset >= walk->window_len) {
+        u32 innermost = walk->stack_pointers[0];
+        bool is_on_c_stack = (u32)frame - innermost <= (u32)walk->cursor.registers[SP] - innermost;
+        u8 *alone = PYTHON_BUFFERS(walk)->last;
+        if (is_on_c_stack || python->style == PYTHON_STYLE_CALL_PER_FRAME)
+            return read_user(alone, bytes, frame) ? 0 : alone;
+        offset = frame % CHUNK_BYTES;
+        OPAQUE(offset);
+        if (offset >= reach)
+            offset = reach - 1;
+        walk->window_len = 0;
+        if (read_user(walk->window, offset + bytes, frame - offset))
+            return 0;
+        walk->window_start = frame - offset, walk->window_len = offset + 1;
+    }
+    OPAQUE(offset);
+    return walk->window + offset % reach;
+}
+
 // Adds one frame, and gives the one before it or 0.
 GLOBAL u64 python_add_frame(u32 slot, u64 frame) {
     struct walk *walk = walk_of(slot);
@@ -88,14 +143,13 @@ GLOBAL u64 python_add_frame(u32 slot, u64 frame) {
         return 0;
     }
 
-    u64 bytes = python->frame_bytes;
-    OPAQUE(bytes);
-    if (bytes > FRAME_BYTES || !next_words(walk, 32) || read_user(walk->window, bytes, frame))
+    const u8 *fields = next_words(walk, 32) ? python_frame_fields(walk, frame) : 0;
+    if (!fields)
         return 0;
-    u64 previous = IN_WINDOW(u64, python->previous);
-    u64 code = IN_WINDOW(u64, python->code) & ~3ULL;
-    u64 position = IN_WINDOW(u64, python->instruction);
-    u8 owner = IN_WINDOW(u8, python->owner);
+    u64 previous = AT(u64, fields, python->previous);
+    u64 code = AT(u64, fields, python->code) & ~3ULL;
+    u64 position = AT(u64, fields, python->instruction);
+    u8 owner = AT(u8, fields, python->owner);
     if (!previous)
         state->end = PYTHON_END_WHOLE;
     if (python->style == PYTHON_STYLE_SHIMS && owner >= OWNED_BY_C) {
@@ -103,14 +157,12 @@ GLOBAL u64 python_add_frame(u32 slot, u64 frame) {
         return previous;
     }
     // Without the GIL, each thread runs its own copy of the bytecode.
-    u64 copy = python->copy_index ? IN_WINDOW(u32, python->copy_index) : 0;
+    u64 copy = python->copy_index ? AT(u32, fields, python->copy_index) : 0;
     if (copy)
         position -= user_word(user_word(code + python->code_copies) + 8 + 8 * copy);
     else if (python->style != PYTHON_STYLE_CALL_PER_FRAME)
         position -= code + python->code_start;
-    u32 hash = python_code_hash(slot, code);
-    python_add(walk, code, position, hash);
-    wake_if_new(walk, hash);
+    python_add(walk, code, position, python_known_hash(slot, walk, code));
     if (python->style == PYTHON_STYLE_C_FRAMES && owner) {
         python_add(walk, state->c_frame, PYTHON_ON_C_STACK, PYTHON_ON_C_STACK);
         state->c_frame = user_word(state->c_frame + 16);
@@ -197,8 +249,13 @@ GLOBAL int python_chain(u32 slot) {
     if (!frame)
         return PYTHON_END_NO_FRAMES;
     walk->wants_stack_pointers = 1;
+    walk->window_len = 0;
+#pragma unroll
+    for (int place = 0; place < PYTHON_HASHES; place++)
+        ((volatile u64 *)PYTHON_BUFFERS(walk)->codes)[place] = ~0ULL;
 #pragma nounroll
     for (int step = 0; step < MAX_FRAMES && frame; step++)
         frame = python_step(slot, frame);
+    walk->window_len = 0;
     return ((struct python_walk *)walk->scratch)->end;
 }

@@ -1,6 +1,6 @@
 //! Reads a code object out of a process.
 
-use profcol_process::Memory;
+use profcol_process::{Buffered, Memory};
 use profcol_sys::ProcessAddress;
 
 use super::abi::PythonStyle;
@@ -69,6 +69,7 @@ fn string(layout: &Layout, memory: &dyn Memory, address: ProcessAddress) -> Opti
 
 /// Gives nothing unless the object at `address` is still the one of which BPF took the `hash`.
 fn read(layout: &Layout, memory: &dyn Memory, address: ProcessAddress, hash: u32) -> Option<Code> {
+    let (unbuffered, memory) = (memory, &Buffered::new(memory));
     let (offsets, object) = (&layout.offsets, bytes(memory, address, CODE_BYTES as u64)?);
     let pointer = |offset| field(&object, offset).map(u64::from_le_bytes).map(ProcessAddress);
     let number = |offset| field(&object, offset).map(u32::from_le_bytes);
@@ -90,7 +91,7 @@ fn read(layout: &Layout, memory: &dyn Memory, address: ProcessAddress, hash: u32
     let is_same =
         shallow as u32 == hash || (offsets.style != PythonStyle::Shims as u8 && deep() == Some(hash));
     // It may have been freed while its parts were read.
-    let again = bytes(memory, address, CODE_BYTES as u64)?;
+    let again = bytes(unbuffered, address, CODE_BYTES as u64)?;
     let is_kept = [offsets.code_version, offsets.code_lines]
         .iter()
         .all(|at| field::<4>(&again, *at) == field(&object, *at));
