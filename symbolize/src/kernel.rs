@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use profcol_executable::{KERNEL_IMAGE_NAME, KernelLayout};
 
 const REREAD_INTERVAL: Duration = Duration::from_secs(60);
-const NAMES_PER_BLOCK: usize = 512;
+const NAMES_PER_BLOCK: usize = 128;
 
 /// A module as kallsyms lists it.
 #[derive(Default)]
@@ -110,7 +110,7 @@ fn add_symbol(line: &str, layout: &KernelLayout, modules: &mut [Listed]) -> Opti
     let (address, kind, name) =
         (u64::from_str_radix(fields.next()?, 16).ok()?, fields.next()?, fields.next()?);
     // The padding before each function has a symbol too, and never runs.
-    if !matches!(kind, "t" | "T" | "w" | "W") || name.starts_with("__pfx_") {
+    if !matches!(kind, "t" | "T" | "w" | "W") || name.starts_with("__pfx_") || name.starts_with("__cfi_") {
         return None;
     }
     let owner = fields.next().map_or(KERNEL_IMAGE_NAME, |owner| owner.trim_matches(['[', ']']));
@@ -132,7 +132,7 @@ mod tests {
     fn a_function_reaches_to_the_next_symbol_and_not_past_the_text() {
         let module = |name: &str, start| KernelModule { name: name.into(), start, size: 0x1000 };
         let layout = KernelLayout { modules: vec![module("vmlinux", 0x1000), module("xfs", 0x5000)] };
-        let text = "1000 T _stext\n1000 T first\n1100 t second\n1200 T _etext\n1300 D data\n5010 t xfs_read\t[xfs]\n";
+        let text = "1000 T _stext\n1000 T first\n10f0 t __cfi_second\n1100 t second\n1200 T _etext\n1300 D data\n5010 t xfs_read\t[xfs]\n";
         let mut symbols =
             KernelSymbols { modules: parse(text.as_bytes(), &layout), read_at: Some(Instant::now()) };
         for (module, offset, expected) in [

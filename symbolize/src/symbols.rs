@@ -12,18 +12,45 @@ const MAX_CANDIDATES: usize = 16;
 const CHEAP_TO_READ_AGAIN: usize = 8192;
 const MAX_RECENT: usize = 16;
 
+const SIZE_BITS: u32 = 25;
+const MAX_FUNCTION_BYTES: u64 = 1 << SIZE_BITS;
+const MAX_NAME_OFFSET: u64 = 1 << (u64::BITS - 1 - SIZE_BITS);
+
+/// These tables are much of an agent's memory, so an entry is packed into 12 bytes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed(4))]
 struct Symbol {
-    start: u64,
-    name: FileOffset,
-    size: u32,
-    /// Lower is better.
-    rank: u8,
+    /// From the table's `base`.
+    start: u32,
+    /// The offset of its name, its size, and whether it is local.
+    rest: u64,
+}
+
+impl Symbol {
+    fn new(start: u32, FileOffset(name): FileOffset, size: u64, is_local: bool) -> Option<Self> {
+        let size = if size < MAX_FUNCTION_BYTES { size } else { 0 };
+        (name < MAX_NAME_OFFSET)
+            .then(|| Self { start, rest: (name << SIZE_BITS | size) << 1 | u64::from(is_local) })
+    }
+
+    fn name(self) -> FileOffset {
+        FileOffset(self.rest >> (1 + SIZE_BITS))
+    }
+
+    fn size(self) -> u64 {
+        (self.rest >> 1) % MAX_FUNCTION_BYTES
+    }
+
+    fn is_local(self) -> bool {
+        self.rest & 1 != 0
+    }
 }
 
 /// All of a file's if they fit, or else as many as fit from some address on.
 #[derive(Default)]
 pub(crate) struct Symbols {
     known_for: Range<u64>,
+    base: u64,
     sorted: Vec<Symbol>,
     is_used: bool,
     /// Most new addresses are in a function that has been seen, which saves reading the table again.
@@ -31,8 +58,8 @@ pub(crate) struct Symbols {
 }
 
 impl Symbols {
-    /// Gives the address up to which the symbols are all there.
-    fn keep_lowest(symbols: &mut Vec<Symbol>, count: usize) -> u64 {
+    /// Gives the start up to which the symbols are all there.
+    fn keep_lowest(symbols: &mut Vec<Symbol>, count: usize) -> u32 {
         let end = symbols.select_nth_unstable_by_key(count, |symbol| symbol.start).1.start;
         symbols.truncate(count);
         end
@@ -45,7 +72,10 @@ impl Symbols {
         let count = tables
             .map(|table| table.size as usize / size_of::<elf::Sym64<LittleEndian>>())
             .fold(0, usize::saturating_add);
-        let mut known_for = if count < most { 0 } else { address }..u64::MAX;
+        let base = address.saturating_sub(1 << 31);
+        let first = if base == 0 { 0 } else { base + MAX_FUNCTION_BYTES };
+        let reach = base.saturating_add(1 << 32);
+        let mut known_for = if count < most { first } else { address }..reach;
         let all = [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().flat_map(|table| elf.symbols(table));
         // Assembly often states a size and no type.
         let code = all.filter(|it| {
@@ -55,22 +85,18 @@ impl Symbols {
         let mut sorted = Vec::with_capacity(count.min(most));
         code.for_each(|it| {
             if it.value < known_for.end && it.value.saturating_add(it.size.max(1)) > known_for.start {
-                sorted.push(Symbol {
-                    start: it.value,
-                    name: it.name,
-                    size: it.size.try_into().unwrap_or(0),
-                    rank: it.is_local.into(),
-                });
+                let start = it.value.checked_sub(base).map(|start| start as u32);
+                sorted.extend(start.and_then(|start| Symbol::new(start, it.name, it.size, it.is_local)));
             }
             if sorted.len() == most {
-                known_for.end = Self::keep_lowest(&mut sorted, most / 4 * 3);
+                known_for.end = base + u64::from(Self::keep_lowest(&mut sorted, most / 4 * 3));
             }
         });
-        sorted.sort_unstable_by_key(|symbol| (symbol.start, symbol.name));
+        sorted.sort_unstable();
         sorted.shrink_to_fit();
         // Symbols that all overlap would have each address read the table again.
-        known_for.end = if known_for.end <= address { u64::MAX } else { known_for.end };
-        (self.known_for, self.sorted) = (known_for, sorted);
+        known_for.end = if known_for.end <= address { reach } else { known_for.end };
+        (self.known_for, self.base, self.sorted) = (known_for, base, sorted);
     }
 
     /// Only a file that keeps showing new functions keeps a small table.
@@ -98,22 +124,27 @@ impl Symbols {
             self.read(elf, address, most_bytes);
         }
         self.is_used = true;
-        let (before, after) =
-            self.sorted.split_at(self.sorted.partition_point(|symbol| symbol.start <= address));
+        let start_of = |symbol: &Symbol| self.base + u64::from(symbol.start);
+        let end_of = |symbol: &Symbol| start_of(symbol).saturating_add(symbol.size().max(1));
+        let (before, after) = self.sorted.split_at(self.sorted.partition_point(|it| start_of(it) <= address));
         let candidates = before.iter().rev().take(MAX_CANDIDATES);
         // Between the nearest starts and ends of symbols, every address has the same name.
-        let mut same = before.last()?.start.max(self.known_for.start)
-            ..after.first().map_or(self.known_for.end, |it| it.start);
-        for end in candidates.clone().map(|symbol| symbol.start.saturating_add(symbol.size.max(1).into())) {
+        let mut same = start_of(before.last()?).max(self.known_for.start)
+            ..after.first().map_or(self.known_for.end, start_of);
+        for end in candidates.clone().map(end_of) {
             same = if end <= address { same.start.max(end)..same.end } else { same.start..same.end.min(end) };
         }
-        let covers = |symbol: &&Symbol| address - symbol.start < u64::from(symbol.size.max(1));
-        let mut covering = candidates.filter(covers).peekable();
+        let mut covering = candidates.filter(|symbol| address < end_of(symbol)).peekable();
         let start = covering.peek()?.start;
         let aliases = covering.filter(|symbol| symbol.start == start);
-        let named = aliases.filter_map(|symbol| Some((symbol, read_name(elf, symbol.name)?)));
+        let named = aliases.filter_map(|symbol| Some((symbol, read_name(elf, symbol.name())?)));
         let preference = |(symbol, name): &(&Symbol, String)| {
-            (symbol.size == 0, symbol.rank, name.len() - name.trim_start_matches('_').len(), name.len())
+            (
+                symbol.size() == 0,
+                symbol.is_local(),
+                name.len() - name.trim_start_matches('_').len(),
+                name.len(),
+            )
         };
         let (_, name) = named.min_by_key(preference)?;
         self.recent.truncate(MAX_RECENT - 1);
@@ -160,8 +191,8 @@ mod tests {
         let text = elf.section(".text").unwrap();
         let (mut whole, mut in_parts) = (Symbols::default(), Symbols::default());
         for address in (text.address.0..text.address.0 + text.size).step_by(4099).map(ElfAddress) {
-            assert_eq!(in_parts.name_at(&elf, address, 20_000), whole.name_at(&elf, address, usize::MAX));
+            assert_eq!(in_parts.name_at(&elf, address, 10_000), whole.name_at(&elf, address, usize::MAX));
         }
-        assert!(size_of_val(&*in_parts.sorted) <= 20_000 && whole.heap_bytes() > 60_000);
+        assert!(size_of_val(&*in_parts.sorted) <= 10_000 && whole.heap_bytes() > 30_000);
     }
 }

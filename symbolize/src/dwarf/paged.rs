@@ -16,6 +16,10 @@ use super::inflated::{BYTES_PER_MARK, Inflated};
 
 const FILE_PAGE_BITS: u32 = 13;
 const PACKED_PAGE_BITS: u32 = 16;
+/// A larger compressed section stays in its file, if it can be entered in its middle.
+const MAX_REPACKED_BYTES: u64 = 1 << 20;
+/// Marks then take a twelfth of what they lead to, and reaching a page about a millisecond.
+const MIN_PAGES_PER_MARK: usize = 8;
 const COMPRESSION_HEADER_BYTES: u64 = 24;
 /// It bounds the time that a section of zeros can take.
 const MAX_COMPRESSION_RATIO: u64 = 32;
@@ -86,10 +90,12 @@ fn inflated(executable: &Arc<Executable>, section: &Section, kept: &Allowance) -
     let input = section.offset.0 + COMPRESSION_HEADER_BYTES..section.offset.0.checked_add(section.size)?;
     let is_sound =
         !input.is_empty() && len / MAX_COMPRESSION_RATIO <= section.size.min(executable.elf.contents.size());
-    (kind == ELFCOMPRESS_ZLIB && is_sound && section.size > kept.left() as u64 / 4).then_some(())?;
-    let marks = (kept.left() / 8 / BYTES_PER_MARK).max(1);
-    kept.spend((marks + 1) * BYTES_PER_MARK).ok()?;
-    let stream = Inflated::new(input, (len as usize >> PACKED_PAGE_BITS) / marks + 1);
+    let is_large = section.size > MAX_REPACKED_BYTES.min(kept.left() as u64 / 4);
+    (kind == ELFCOMPRESS_ZLIB && is_sound && is_large).then_some(())?;
+    let (pages, most_marks) = (len as usize >> PACKED_PAGE_BITS, (kept.left() / 8 / BYTES_PER_MARK).max(1));
+    let pages_per_mark = (pages / most_marks + 1).max(MIN_PAGES_PER_MARK);
+    kept.spend((pages / pages_per_mark + 2) * BYTES_PER_MARK).ok()?;
+    let stream = Inflated::new(input, pages_per_mark);
     Some((Origin::Inflated(Arc::downgrade(executable), stream.into()), len as usize))
 }
 
