@@ -7,32 +7,46 @@ use crate::{Contents, FileOffset};
 const BLOCK_BYTES: u64 = 8 << 10;
 /// So that no number lies across two blocks.
 const OVERLAP: u64 = 3;
-const BLOCKS: usize = 64;
+const SETS: usize = 16;
+/// A table is read in several places at once, which must not push each other out.
+const BLOCKS_PER_SET: usize = 4;
 const MAX_TEXT_BYTES: usize = 16 << 10;
+
+/// Blocks with their numbers. The last one used comes first.
+type Set = [(u64, Vec<u8>); BLOCKS_PER_SET];
 
 pub struct Blocks<'a> {
     contents: &'a Contents,
-    /// Each block has one place, by its number.
-    blocks: RefCell<[(u64, Vec<u8>); BLOCKS]>,
+    /// A block's number chooses its set.
+    sets: RefCell<[Set; SETS]>,
 }
 
 impl<'a> Blocks<'a> {
     pub fn new(contents: &'a Contents) -> Self {
-        Self { contents, blocks: RefCell::new(std::array::from_fn(|_| (u64::MAX, Vec::new()))) }
+        let empty_set = |_| std::array::from_fn(|_| (u64::MAX, Vec::new()));
+        Self { contents, sets: RefCell::new(std::array::from_fn(empty_set)) }
     }
 
     /// Gives `read` the rest of the block from `offset`.
     #[inline]
     fn with<T>(&self, offset: u64, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         let number = offset / BLOCK_BYTES;
-        let block = &mut self.blocks.borrow_mut()[number as usize % BLOCKS];
-        if block.0 != number {
-            *block = (
-                number,
-                self.contents.read_at_most(FileOffset(number * BLOCK_BYTES), BLOCK_BYTES + OVERLAP).ok()?,
-            );
+        let set = &mut self.sets.borrow_mut()[number as usize % SETS];
+        if set[0].0 != number {
+            self.bring_to_front(set, number)?;
         }
-        read(block.1.get((offset % BLOCK_BYTES) as usize..)?)
+        read(set[0].1.get((offset % BLOCK_BYTES) as usize..)?)
+    }
+
+    #[cold]
+    fn bring_to_front(&self, set: &mut Set, number: u64) -> Option<()> {
+        let place = set.iter().position(|block| block.0 == number).unwrap_or(BLOCKS_PER_SET - 1);
+        if set[place].0 != number {
+            let bytes = self.contents.read_at_most(FileOffset(number * BLOCK_BYTES), BLOCK_BYTES + OVERLAP);
+            set[place] = (number, bytes.ok()?);
+        }
+        set[..=place].rotate_right(1);
+        Some(())
     }
 
     #[inline]
@@ -67,12 +81,35 @@ impl<'a> Blocks<'a> {
         None
     }
 
-    pub(crate) fn until_zero(&self, offset: u64) -> impl Iterator<Item = u8> {
-        (offset..).map_while(|at| self.byte(at).filter(|byte| *byte != 0)).take(MAX_TEXT_BYTES)
+    pub(crate) fn starts_with(&self, offset: u64, start: &[u8]) -> bool {
+        let in_one_block = self.with(offset, |run| Some(run.get(..start.len())? == start));
+        in_one_block.unwrap_or_else(|| (offset..).zip(start).all(|(at, byte)| self.byte(at) == Some(*byte)))
     }
 
     pub(crate) fn text(&self, offset: u64) -> Option<String> {
-        let bytes: Vec<_> = self.until_zero(offset).collect();
+        let until_zero = (offset..).map_while(|at| self.byte(at).filter(|byte| *byte != 0));
+        let bytes: Vec<_> = until_zero.take(MAX_TEXT_BYTES).collect();
         (!bytes.is_empty()).then(|| String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_in_any_order_give_the_bytes_of_the_file() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let bytes: Vec<u8> = (0..100 * BLOCK_BYTES).map(|_| random.u8(..)).collect();
+        let contents = Contents::Memory(bytes.clone());
+        let blocks = Blocks::new(&contents);
+        for _ in 0..5000 {
+            let at = (random.u64(1..100) * BLOCK_BYTES - random.u64(..12)) as usize;
+            assert_eq!(blocks.u32(at as u64), bytes[at..].first_chunk().copied().map(u32::from_le_bytes));
+            let mut start = bytes[at..at + 9].to_vec();
+            assert!(blocks.starts_with(at as u64, &start));
+            start[8] ^= 1;
+            assert!(!blocks.starts_with(at as u64, &start));
+        }
     }
 }

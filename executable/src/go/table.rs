@@ -77,7 +77,7 @@ impl<'a> GoTable<'a> {
         (0..self.program.function_count).map_while(|index| self.function(index))
     }
 
-    pub(super) fn function_at(&self, address: u64) -> Option<GoFunction> {
+    pub fn function_at(&self, address: u64) -> Option<GoFunction> {
         let (mut low, mut high) = (0, self.program.function_count);
         while high - low > 1 {
             let middle = low.midpoint(high);
@@ -90,10 +90,9 @@ impl<'a> GoTable<'a> {
         self.name_at(function.record + NAME)
     }
 
-    /// It reads only up to the first difference.
     pub fn name_starts_with(&self, function: &GoFunction, start: &str) -> bool {
         self.reader.u32(function.record + NAME).is_some_and(|name| {
-            self.reader.until_zero(self.program.names.0 + u64::from(name)).take(start.len()).eq(start.bytes())
+            self.reader.starts_with(self.program.names.0 + u64::from(name), start.as_bytes())
         })
     }
 
