@@ -99,7 +99,9 @@ impl DictionaryBuilder {
 
     pub fn stack(&mut self, locations: &[LocationIndex]) -> StackIndex {
         let stacks = &mut self.dictionary.stacks;
-        let position = self.stacks.position(locations, stacks.len(), |at| stacks.row(at));
+        // Numbers are hashed and compared many at a time, and indices one by one.
+        let numbers = bytemuck::cast_slice::<_, u32>;
+        let position = self.stacks.position(numbers(locations), stacks.len(), |at| numbers(stacks.row(at)));
         if position == stacks.len() {
             stacks.push_row(locations);
         }

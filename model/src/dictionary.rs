@@ -30,6 +30,25 @@ impl Strings {
         (0..self.len()).map(|position| self.get(position))
     }
 
+    /// Checks all as one text, which is several times faster. Bytes that are no UTF-8 are replaced.
+    #[doc(hidden)]
+    pub fn from_bytes(all: &[&[u8]]) -> Self {
+        let ends = all.iter().scan(0, |end, bytes| {
+            *end += bytes.len();
+            Some(*end)
+        });
+        let mut strings = Self { text: String::new(), ends: Vec::with_capacity(all.len()) };
+        strings.ends.extend(ends);
+        match String::from_utf8(all.concat()) {
+            Ok(text) if strings.ends.iter().all(|end| text.is_char_boundary(*end)) => strings.text = text,
+            _ => {
+                strings.ends.clear();
+                all.iter().for_each(|bytes| strings.push(&String::from_utf8_lossy(bytes)));
+            }
+        }
+        strings
+    }
+
     pub fn push(&mut self, text: &str) {
         self.text.push_str(text);
         self.ends.push(self.text.len());
@@ -208,5 +227,17 @@ impl Dictionary {
             + size_of_val(&self.location_addresses[..])
             + self.location_lines.heap_bytes()
             + self.location_attributes.heap_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn halves_of_a_character_do_not_join_across_strings() {
+        let read = |all: &[&[u8]]| Strings::from_bytes(all).iter().map(str::to_owned).collect::<Vec<_>>();
+        assert_eq!(read(&[b"", "é".as_bytes(), b"a"]), ["", "é", "a"]);
+        assert_eq!(read(&[b"a\xc3", b"\xa9b"]), ["a\u{fffd}", "\u{fffd}b"]);
     }
 }

@@ -1,7 +1,10 @@
+use bytemuck::{Pod, Zeroable};
+
 macro_rules! indices {
     ($($name:ident),*) => {$(
         /// A position in one table of a dictionary. Position 0 holds the empty entry and means "unset".
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+        #[repr(transparent)]
         pub struct $name(pub u32);
 
         impl $name {

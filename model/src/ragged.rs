@@ -54,6 +54,17 @@ impl<T: Copy> Ragged<T> {
         self.ends.push(u32::try_from(self.items.len()).expect("size limits keep a batch below 2^32 items"));
     }
 
+    pub fn clear(&mut self) {
+        self.items.clear();
+        self.ends.clear();
+    }
+
+    /// Makes room for so many more.
+    pub fn reserve(&mut self, rows: usize, items: usize) {
+        self.items.reserve(items);
+        self.ends.reserve(rows);
+    }
+
     pub fn heap_bytes(&self) -> usize {
         size_of_val(&self.items[..]) + size_of_val(&self.ends[..])
     }

@@ -65,6 +65,15 @@ impl Samples {
         self.timestamps.push_row(sample.timestamps);
     }
 
+    /// Keeps the room.
+    pub fn clear(&mut self) {
+        self.stacks.clear();
+        self.links.clear();
+        self.attributes.clear();
+        self.values.clear();
+        self.timestamps.clear();
+    }
+
     pub fn slice(&self, rows: Range<usize>) -> Self {
         rows.map(|position| self.get(position)).collect()
     }

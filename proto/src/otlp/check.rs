@@ -4,11 +4,17 @@ use profcol_model::{Attribute, AttributeIndex, Dictionary, Function, Link, Locat
 
 use crate::error::{DecodeError, Result};
 
-fn within<I: Into<u64>>(table: &'static str, len: usize, indices: impl Iterator<Item = I>) -> Result<()> {
-    match indices.fold(0, |largest, index| index.into().max(largest)) {
-        index if index < len as u64 => Ok(()),
-        index => Err(DecodeError::Index { table, index: (index as i32).into(), len }),
+fn within<I: Into<u64>>(
+    table: &'static str,
+    len: usize,
+    indices: impl Iterator<Item = I> + Clone,
+) -> Result<()> {
+    let (numbers, limit) = (indices.map(|index| index.into() as u32), u32::try_from(len).unwrap_or(u32::MAX));
+    // Without an early end, the compiler checks many at a time.
+    if numbers.clone().fold(0, |beyond, index| beyond | u32::from(index >= limit)) == 0 {
+        return Ok(());
     }
+    Err(DecodeError::Index { table, index: (numbers.max().unwrap_or(0) as i32).into(), len })
 }
 
 pub(super) fn indices(batch: &Profiles) -> Result<()> {

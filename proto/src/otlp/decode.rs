@@ -51,7 +51,12 @@ fn decode_as(request: &[u8], layout: Layout) -> Result<Profiles> {
 }
 
 fn read(request: &[u8], layout: Layout, mut budget: Budget) -> Result<Profiles> {
-    let mut decoder = Decoder { dictionary: dictionary::decode(request, &mut budget)?, budget, layout };
+    let mut decoder = Decoder {
+        dictionary: dictionary::decode(request, &mut budget)?,
+        budget,
+        layout,
+        samples: Samples::default(),
+    };
     let mut resources = Vec::new();
     let mut fields = Fields::new("ExportProfilesServiceRequest", request);
     while let Some(field) = fields.next()? {
@@ -68,6 +73,8 @@ struct Decoder {
     dictionary: Dictionary,
     budget: Budget,
     layout: Layout,
+    /// Those of the profile in hand. Copying them once is cheaper than growing new columns, and leaves no spare room.
+    samples: Samples,
 }
 
 impl Decoder {
@@ -105,14 +112,15 @@ impl Decoder {
 
     fn profile(&mut self, field: Field<'_>) -> Result<Profile> {
         self.budget.spend(size_of::<Profile>() + size_of::<Samples>())?;
-        let (mut profile, mut samples, mut comments) = (Profile::default(), Samples::default(), Vec::new());
+        let (mut profile, mut comments) = (Profile::default(), Vec::new());
+        self.samples.clear();
         let mut fields = field.message("Profile")?;
         while let Some(field) = fields.next()? {
             // 1.8 has comments in field 7, and all later fields one further on.
             let shift = u32::from(self.layout == Layout::V1_8 && field.number > 7);
             match field.number - shift {
                 1 => profile.sample_type = value_type(field)?,
-                2 => sample(field, self.layout, &mut samples)?,
+                2 => sample(field, self.layout, &mut self.samples)?,
                 3 => profile.time_unix_nano = field.fixed64()?,
                 4 => profile.duration_nano = field.unsigned()?,
                 5 => profile.period_type = value_type(field)?,
@@ -131,7 +139,7 @@ impl Decoder {
         if !comments.is_empty() {
             profile.attributes.push(self.comments(&comments)?);
         }
-        Ok(Profile { samples: Arc::new(samples), ..profile })
+        Ok(Profile { samples: Arc::new(self.samples.clone()), ..profile })
     }
 
     /// Later layouts keep comments in an attribute.

@@ -1,6 +1,6 @@
 //! Decodes `ProfilesDictionary`. Its indices are checked afterwards.
 
-use profcol_model::{Attribute, Dictionary, Function, Line, Link, Location, Mapping, MappingIndex};
+use profcol_model::{Attribute, Dictionary, Function, Line, Link, Location, Mapping, MappingIndex, Strings};
 
 use super::common::{Inline, id};
 use crate::error::Result;
@@ -10,13 +10,14 @@ use crate::wire::{Field, Fields};
 pub(super) fn decode(request: &[u8], budget: &mut Budget) -> Result<Dictionary> {
     let mut dictionary = Dictionary::without_entries();
     // Values can refer to strings that come later.
-    let mut attributes = Vec::new();
+    let (mut attributes, mut strings) = (Vec::new(), Vec::new());
     let mut parts = Fields::new("ExportProfilesServiceRequest", request);
     while let Some(part) = parts.next()? {
         if part.number != 2 {
             continue;
         }
         let mut fields = part.message("ProfilesDictionary")?;
+        reserve(fields, &mut dictionary, &mut strings)?;
         while let Some(field) = fields.next()? {
             match field.number {
                 1 => {
@@ -26,7 +27,10 @@ pub(super) fn decode(request: &[u8], budget: &mut Budget) -> Result<Dictionary> 
                 2 => location(field, &mut dictionary)?,
                 3 => dictionary.functions.push(function(field)?),
                 4 => dictionary.links.push(link(field)?),
-                5 => dictionary.strings.push(&field.text()?),
+                5 => {
+                    budget.spend(size_of::<&[u8]>())?;
+                    strings.push(field.bytes()?);
+                }
                 6 => {
                     budget.spend(size_of::<Attribute>() + size_of::<Field<'_>>())?;
                     attributes.push(field);
@@ -36,14 +40,30 @@ pub(super) fn decode(request: &[u8], budget: &mut Budget) -> Result<Dictionary> 
             }
         }
     }
-    if dictionary.strings.is_empty() {
-        dictionary.strings.push("");
-    }
+    dictionary.strings = Strings::from_bytes(if strings.is_empty() { &[&[]] } else { &strings });
     let mut inline = Inline { strings: &dictionary.strings, budget };
     dictionary.attributes =
         attributes.into_iter().map(|field| attribute(field, &mut inline)).collect::<Result<_>>()?;
     fill_empty_tables(&mut dictionary);
     Ok(dictionary)
+}
+
+/// Counting the entries costs less than growing the tables.
+fn reserve(mut fields: Fields<'_>, dictionary: &mut Dictionary, strings: &mut Vec<&[u8]>) -> Result<()> {
+    let (mut counts, mut stack_bytes) = ([0; 8], 0);
+    while let Some(field) = fields.next()? {
+        counts[(field.number as usize).min(8) % 8] += 1;
+        stack_bytes += if field.number == 7 { field.bytes()?.len() } else { 0 };
+    }
+    let [_, _, locations, functions, _, texts, _, stacks] = counts;
+    dictionary.location_addresses.reserve(locations);
+    dictionary.location_lines.reserve(locations, 0);
+    dictionary.location_attributes.reserve(locations, locations);
+    dictionary.functions.reserve(functions);
+    strings.reserve(texts);
+    // Most indices take two bytes.
+    dictionary.stacks.reserve(stacks, stack_bytes / 2);
+    Ok(())
 }
 
 /// Senders leave out tables that they do not use, though index 0 must exist in each.
