@@ -18,7 +18,8 @@ const MAX_ANCESTORS: usize = 1024;
 pub(crate) struct ProcessTracker {
     settings: Rc<Settings>,
     selector: Option<Rc<dyn Selector>>,
-    processes: HashMap<u32, Process>,
+    /// They are boxed because the table has up to twice the places.
+    processes: HashMap<u32, Box<Process>>,
     /// Events may be missing up to this time.
     missed_until: Timestamp,
 }
@@ -38,15 +39,15 @@ impl ProcessTracker {
     }
 
     pub fn get(&mut self, pid: u32) -> &mut Process {
-        self.processes.entry(pid).or_insert_with(|| Process::unseen(pid, self.missed_until))
+        self.processes.entry(pid).or_insert_with(|| Process::unseen(pid, self.missed_until).into())
     }
 
     pub fn find(&self, pid: u32) -> Option<&Process> {
-        self.processes.get(&pid)
+        self.processes.get(&pid).map(|process| &**process)
     }
 
     pub fn living(&mut self) -> impl Iterator<Item = &mut Process> {
-        self.processes.values_mut().filter(|process| process.life != Life::Gone)
+        self.processes.values_mut().map(|process| &mut **process).filter(|process| process.life != Life::Gone)
     }
 
     pub fn apply(&mut self, Event { time, pid, change }: Event, world: &mut World<'_>) {
@@ -59,7 +60,7 @@ impl ProcessTracker {
                 if self.settings.follow.covers_children_of(parent) {
                     child.is_descendant = Some(true);
                 }
-                if let Some(mut earlier) = self.processes.insert(pid, child) {
+                if let Some(mut earlier) = self.processes.insert(pid, child.into()) {
                     earlier.withdraw(world.tables);
                 }
             }
@@ -103,7 +104,7 @@ impl ProcessTracker {
             process.confirm_mappings(sample, subject, world);
             process.code_pages = sample.code_pages;
         }
-        let process = self.processes.get_mut(&sample.pid)?;
+        let process = &mut **self.processes.get_mut(&sample.pid)?;
         process.last_sampled = sample.time;
         let Some(selector) = self.selector.as_deref() else { return Some(process) };
         if process.is_target.is_none() {
@@ -169,13 +170,13 @@ impl ProcessTracker {
     /// Forgets a huge one, and then those sampled longest ago, until the rest fit. Gives their number, and the
     /// bytes left.
     pub fn shrink_to(&mut self, limit: usize, tables: &mut dyn Tables) -> (usize, usize) {
-        let mut bytes: usize = self.processes.values().map(Process::heap_bytes).sum();
+        let mut bytes: usize = self.processes.values().map(|process| process.heap_bytes()).sum();
         if bytes <= limit {
             return (0, bytes);
         }
         let before = self.len();
         let rank = |it: &Process| (it.heap_bytes() <= limit / 4 * 3, it.last_sampled, it.pid);
-        let mut by_age: Vec<_> = self.processes.values().map(rank).collect();
+        let mut by_age: Vec<_> = self.processes.values().map(|process| rank(process)).collect();
         by_age.sort_unstable();
         for (.., pid) in by_age {
             if bytes > limit / 8 * 7

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use profcol_abi::{End, Rule, RuleKind, SnapshotHeader};
 use profcol_ebpf::{Sample, Snapshot, Start, Surroundings, UserStack, Walker};
+use profcol_executable::{Executable, GoTable};
 use profcol_process::Memory;
 use profcol_runtime::Inspected;
 use profcol_sys::ProcessAddress;
@@ -118,7 +119,8 @@ impl Unwinder {
                     rules.process.follow_code(sample.time);
                 }
             }
-            if end == End::BeyondCopy {
+            if end == End::BeyondCopy && !stack.frames.last().is_some_and(|last| rules.switches_stacks(*last))
+            {
                 rules.complete_tables(&stack.frames);
             }
             return (stack, end);
@@ -167,6 +169,16 @@ impl RuleFinder<'_, '_> {
             region.rules.note_use(sample.time);
             region.published_in.is_none_or(|first| first > sample.generation)
         })
+    }
+
+    /// A goroutine's stack is not copied beside the scheduler's until BPF knows the runtime, which no table would mend.
+    fn switches_stacks(&self, address: ProcessAddress) -> bool {
+        let function = || {
+            let code = &self.process.regions.find(address)?.code;
+            let Executable { go, elf, .. } = &*code.image()?.executable;
+            GoTable::new(go.as_ref()?, elf).function_at(code.bias().to_file(address).0)
+        };
+        function().is_some_and(|function| function.switches_stacks)
     }
 
     /// Stacks as deep as this one are whole only if BPF never has to hand them over.

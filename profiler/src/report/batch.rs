@@ -52,6 +52,7 @@ pub(super) struct Batch {
     runtime_locations: HashMap<(u64, u32), LocationIndex>,
     user_locations: HashMap<(MappingIndex, u64), LocationIndex>,
     kernel_locations: HashMap<u64, LocationIndex>,
+    frame_types: Vec<(&'static str, AttributeIndex)>,
     stack: Vec<LocationIndex>,
     /// The position of each distinct set. The empty one is at 0, and not listed.
     label_sets: HashMap<Vec<AttributeIndex>, usize>,
@@ -69,6 +70,7 @@ impl Batch {
             user_locations: HashMap::default(),
             kernel_locations: HashMap::default(),
             runtime_locations: HashMap::default(),
+            frame_types: Vec::new(),
             stack: Vec::new(),
             label_sets: HashMap::default(),
         }
@@ -209,12 +211,27 @@ impl Batch {
         entries.into_iter().filter_map(|(key, value)| Some(self.dictionary.attribute(key, value?))).collect()
     }
 
-    fn location(&mut self, mapping: MappingIndex, address: u64, kind: &str, lines: &[Line]) -> LocationIndex {
-        let attributes = &[self.dictionary.attribute(keys::FRAME_TYPE, kind)];
+    fn frame_type(&mut self, kind: &'static str) -> AttributeIndex {
+        if let Some((_, attribute)) = self.frame_types.iter().find(|(known, _)| *known == kind) {
+            return *attribute;
+        }
+        let attribute = self.dictionary.attribute(keys::FRAME_TYPE, kind);
+        self.frame_types.push((kind, attribute));
+        attribute
+    }
+
+    fn location(
+        &mut self,
+        mapping: MappingIndex,
+        address: u64,
+        kind: &'static str,
+        lines: &[Line],
+    ) -> LocationIndex {
+        let attributes = &[self.frame_type(kind)];
         self.dictionary.location(Location { mapping, address, lines, attributes })
     }
 
-    fn named_location(&mut self, name: &str, address: u64, kind: &str) -> LocationIndex {
+    fn named_location(&mut self, name: &str, address: u64, kind: &'static str) -> LocationIndex {
         let function = Function { name: self.dictionary.string(name), ..Function::default() };
         let line = Line { function: self.dictionary.function(function), ..Line::default() };
         self.location(MappingIndex::UNSET, address, kind, &[line])
