@@ -56,7 +56,10 @@ pub enum Command {
     Record(Record),
     /// Write the library that samples malloc, for LD_PRELOAD
     #[command(after_help = "Example:\n  profcol preload /usr/local/lib/libprofcol-malloc.so")]
-    Preload { file: PathBuf },
+    Preload {
+        /// Where the library is written
+        file: PathBuf,
+    },
     /// Show files of profiles in the browser
     #[command(
         after_help = "Examples:\n  profcol view build.pb.gz --source src\n  profcol view profiles/* --endpoint localhost:8080"
@@ -94,7 +97,10 @@ pub enum Command {
     Components,
     /// List the feature gates that are accepted
     #[command(after_help = "Example:\n  profcol featuregate service.profilesSupport")]
-    Featuregate { id: Option<String> },
+    Featuregate {
+        /// The gate to describe, or else all
+        id: Option<String>,
+    },
     /// Print a shell's completions
     #[command(
         after_help = "Example:\n  profcol completions bash > ~/.local/share/bash-completion/completions/profcol"
@@ -176,6 +182,7 @@ pub struct Convert {
 pub struct Diff {
     #[arg(help = INPUT_HELP)]
     pub before: PathBuf,
+    /// The profile after the change
     pub after: PathBuf,
     /// Also write a differential flame graph, as .html
     #[arg(long, short, value_name = "FILE")]
@@ -231,6 +238,7 @@ pub struct Sources {
 
 #[derive(Args)]
 pub struct Explain {
+    /// The process
     pub pid: u32,
     /// How long it is sampled
     #[arg(long, short, default_value = "2s", value_parser = positive_duration)]

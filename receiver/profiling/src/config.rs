@@ -96,7 +96,7 @@ enum Runtime {
 }
 
 impl Runtime {
-    const LANGUAGES: [Self; 10] = [
+    const LANGUAGES: [Self; 11] = [
         Self::Python,
         Self::Perl,
         Self::Php,
@@ -107,6 +107,7 @@ impl Runtime {
         Self::Go,
         Self::Beam,
         Self::Luajit,
+        Self::Pypy,
     ];
 
     fn name(self) -> String {
