@@ -3,6 +3,7 @@
 
 import gzip
 import os
+import random
 import re
 import struct
 import subprocess
@@ -15,6 +16,7 @@ WORKSPACE = Path(__file__).resolve().parents[1]
 FIXTURES = WORKSPACE / "integration/fixtures"
 GO_FUNCTIONS = 24
 GO_TABLE_BYTES = 3000
+HEAP_WORDS = 256
 
 
 def made(name: str, *command: str | Path) -> bytes:
@@ -54,6 +56,39 @@ def field(number: int, *parts: bytes) -> bytes:
     return bytes([number << 3 | 2, sum(map(len, parts))]) + b"".join(parts)
 
 
+def heap(seed: int) -> bytes:
+    """What BPF has found, and then memory with pointers into itself, small numbers and V8's types."""
+    chance = random.Random(seed)
+
+    def word() -> int:
+        pointer, small = 8 * chance.randrange(1, HEAP_WORDS), chance.randrange(16)
+        return chance.choice(
+            [pointer, pointer, pointer + 1, small, small << 32, chance.randrange(128, 140) << 32]
+        )
+
+    return struct.pack(f"<2Q2I{HEAP_WORDS}Q", word(), word(), 1, seed, *(word() for _ in range(HEAP_WORDS)))
+
+
+def portable_pdb() -> bytes:
+    """It leaves the assembly as `a.dll`. `scripts/test` installs the compiler."""
+    dotnet = WORKSPACE / os.environ.get("CARGO_TARGET_DIR", "target") / "integration/dotnet10/lib/dotnet"
+    Path("a.cs").write_text("class A {\n int F(int a) {\n return a + 1; } }\n")
+    [compiler], [library] = (
+        list(dotnet.glob(it)) for it in ["sdk/*/Roslyn/bincore/csc.dll", "shared/*/*/*CoreLib.dll"]
+    )
+    os.environ["DOTNET_SYSTEM_GLOBALIZATION_INVARIANT"] = "1"
+    return made(
+        "a.pdb",
+        dotnet / "dotnet",
+        compiler,
+        "-nologo",
+        "-t:library",
+        "-debug:portable",
+        f"-r:{library}",
+        "a.cs",
+    )
+
+
 def seeds(profcol: Path) -> Iterator[tuple[str, bytes]]:
     for flags in [
         [],
@@ -90,6 +125,12 @@ def seeds(profcol: Path) -> Iterator[tuple[str, bytes]]:
     yield "speedscope", made("a.speedscope.json", profcol, "convert", "a.otlp", "-o", "a.speedscope.json")
     yield "pprof", gzip.decompress(made("a.pb.gz", profcol, "convert", "a.otlp", "-o", "a.pb.gz"))
     yield "parquet", (WORKSPACE / "history/src/version-1.parquet").read_bytes()
+    for reader in WORKSPACE.glob("runtime/src/*/fuzz.rs"):
+        yield from ((reader.parent.name, heap(seed)) for seed in range(200))
+    yield "portable_pdb", struct.pack("<2Q2I", 0, 0, 1, 0) + portable_pdb()
+    metadata = Path("a.dll").read_bytes()
+    metadata = metadata[metadata.index(b"BSJB") :]
+    yield "dotnet", struct.pack("<2Q2I", 64 + metadata.index(b"<Module>"), 2, 1, 3) + bytes(64) + metadata
     yield "gopclntab", small_go_program()
     tests = {
         "config": "config/src/tests.rs",

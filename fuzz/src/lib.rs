@@ -7,6 +7,7 @@ use profcol_executable::{Contents, ElfAddress, Executable, GoTable};
 use profcol_model::Profiles;
 use profcol_pipeline::Signal;
 use profcol_proto::{file, folded, foreign, otlp, pprof, schema};
+use profcol_runtime::fuzzing::{memory_readers, read_memory};
 use profcol_runtime::jit::records;
 use profcol_runtime::process_context::ProcessContext;
 use profcol_symbolize::{DebugFiles, Symbolizer};
@@ -43,13 +44,14 @@ const ALL: [(&str, Parser); 16] = [
     ("parquet", |bytes| written_and_read_again(&profcol_history::decode(bytes.to_vec().into()).ok()?)),
 ];
 
-/// Runs the parser that the variable `PARSER` names.
+/// Runs the parser, or the reader of a runtime's memory, that the variable `PARSER` names.
 pub fn run(bytes: &[u8]) {
-    static CHOSEN: LazyLock<Parser> = LazyLock::new(|| {
-        let name = std::env::var("PARSER").unwrap_or_default();
-        ALL.into_iter().find(|(known, _)| *known == name).expect("PARSER names a parser").1
-    });
-    CHOSEN(bytes);
+    static NAME: LazyLock<String> = LazyLock::new(|| std::env::var("PARSER").unwrap_or_default());
+    if let Some((_, parser)) = ALL.into_iter().find(|(name, _)| *name == *NAME) {
+        parser(bytes);
+    } else {
+        read_memory(memory_readers().find(|name| *name == *NAME).expect("PARSER names a parser"), bytes);
+    }
 }
 
 fn written_and_read_again(batch: &Profiles) -> Option<()> {
@@ -141,6 +143,9 @@ mod tests {
     fn every_parser_refuses_noise() {
         for (name, parser) in super::ALL {
             assert_eq!(parser(&[0xff; 100]), None, "{name}");
+        }
+        for name in super::memory_readers() {
+            assert_eq!(super::read_memory(name, &[0xff; 100]), None, "{name}");
         }
     }
 }

@@ -4,6 +4,8 @@
 
 mod cache;
 mod frames;
+#[cfg(any(test, feature = "testing"))]
+pub mod fuzzing;
 mod heap;
 mod inspected;
 mod interpreted;

@@ -19,9 +19,11 @@ const BYTES_PER_READ: usize = 2048;
 pub(crate) const MAX_NAME_BYTES: u64 = 4096;
 
 /// `mix` in `checks.h`.
+#[allow(unexpected_cfgs, reason = "cargo fuzz sets it")]
 pub(crate) fn mix(hash: u64, word: u64) -> u64 {
     let hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    hash ^ hash >> 32
+    // A fuzzer would never get past a check.
+    if cfg!(fuzzing) { 0 } else { hash ^ hash >> 32 }
 }
 
 pub(crate) fn read_value<T: Pod>(memory: &dyn Memory, address: ProcessAddress) -> Option<T> {

@@ -3,6 +3,8 @@
 mod aarch64;
 mod abi;
 mod build;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 mod names;
 
 use std::ops::{Range, RangeInclusive};

@@ -2,6 +2,8 @@
 
 mod bounds;
 mod code;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 mod metadata;
 mod methods;
 mod pdb;

@@ -82,19 +82,26 @@ impl Pdb {
     }
 
     pub fn lines(&self, process: &Inspected<'_>, method: u32) -> Option<(String, Vec<[u32; 2]>)> {
-        let file = &File(open(process, &self.path)?);
-        let tables = Metadata::at(file, ProcessAddress(0)).filter(|it| it.id == Some(self.id))?;
-        let cell = |table, row, column| tables.cell(file, table, row, column);
-        let (document, points) = sequence_points(
-            &tables.blob(file, cell(METHOD_LINES, method, 1)?)?,
-            cell(METHOD_LINES, method, 0)?,
-        )?;
-        let name = tables.blob(file, cell(DOCUMENT, document, 0)?)?;
-        let ((separator, mut parts), mut path) = (name.split_first()?, Vec::new());
-        while let Some((part, _)) = take_number(&mut parts).filter(|_| path.len() < MAX_NAME_BYTES as usize) {
-            path.extend(tables.blob(file, part)?.into_iter().take(MAX_NAME_BYTES as usize));
-            path.extend((!parts.is_empty() && *separator != 0).then_some(*separator));
-        }
-        Some((String::from_utf8_lossy(&path).into_owned(), points))
+        lines_in(open(process, &self.path)?, |id| id == self.id, method)
     }
+}
+
+/// A method's file and lines, unless the PDB has another id by now.
+pub(super) fn lines_in(
+    contents: Contents,
+    is_expected: impl Fn([u8; 16]) -> bool,
+    method: u32,
+) -> Option<(String, Vec<[u32; 2]>)> {
+    let file = &File(contents);
+    let tables = Metadata::at(file, ProcessAddress(0)).filter(|it| it.id.is_some_and(&is_expected))?;
+    let cell = |table, row, column| tables.cell(file, table, row, column);
+    let (document, points) =
+        sequence_points(&tables.blob(file, cell(METHOD_LINES, method, 1)?)?, cell(METHOD_LINES, method, 0)?)?;
+    let name = tables.blob(file, cell(DOCUMENT, document, 0)?)?;
+    let ((separator, mut parts), mut path) = (name.split_first()?, Vec::new());
+    while let Some((part, _)) = take_number(&mut parts).filter(|_| path.len() < MAX_NAME_BYTES as usize) {
+        path.extend(tables.blob(file, part)?.into_iter().take(MAX_NAME_BYTES as usize));
+        path.extend((!parts.is_empty() && *separator != 0).then_some(*separator));
+    }
+    Some((String::from_utf8_lossy(&path).into_owned(), points))
 }

@@ -1,6 +1,8 @@
 //! The heap profile that Go's runtime keeps for itself.
 
 mod buckets;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -1,6 +1,8 @@
 //! The active span of OpenTelemetry's SDK for Go. Go has no current span, but a goroutine's frames hold it.
 
 mod abi;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 mod live;
 mod types;
 

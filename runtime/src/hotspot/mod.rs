@@ -4,6 +4,8 @@
 mod abi;
 mod allocations;
 mod compiled;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 mod method;
 mod names;
 mod properties;
@@ -192,38 +194,12 @@ impl Instance for HotSpot {
 
 #[cfg(test)]
 mod tests {
-    use super::abi::{HotspotLayout, HotspotOffsets};
-    use super::vm::{NmethodParts, Part, SourceFile};
     use super::*;
     use crate::objects::Noise;
 
     #[test]
     fn no_vm_makes_a_reader_panic_or_go_on_for_ever() {
-        let part = |offset| Part { offset: Some(offset), ..Part::default() };
-        let offsets = HotspotOffsets {
-            nmethod_bytes: 64,
-            const_method_bytes: 48,
-            const_method_code_size: 8,
-            ..Default::default()
-        };
-        let vm = &Vm {
-            version: 25,
-            layout: HotspotLayout { offsets, ..Default::default() },
-            nmethod: NmethodParts {
-                method: 0,
-                code: part(8),
-                metadata: part(16),
-                places: part(24),
-                places_end: part(32),
-                scopes: part(40),
-            },
-            const_method_flags: 16,
-            pool_bytes: 64,
-            source_file: SourceFile::InPool(8),
-            symbol_length: 4,
-            symbol_body: 6,
-            stub_list: None,
-        };
+        let vm = &fuzz::vm(25);
         let (mut with_lines, mut with_scopes, object) = (0, 0, ProcessAddress(0x2_0000));
         for seed in 0..3000 {
             let memory = &Noise::new(seed, &[0, 1, 300]);

@@ -49,8 +49,8 @@ pub(super) const TYPES: &[&str] = &[
 /// Where the variables are that lead to the tables.
 #[derive(Clone)]
 pub(crate) struct Exports {
-    of_fields: Vec<ElfAddress>,
-    of_types: Vec<ElfAddress>,
+    pub(super) of_fields: Vec<ElfAddress>,
+    pub(super) of_types: Vec<ElfAddress>,
 }
 
 /// A field is listed as `Type::_field`.

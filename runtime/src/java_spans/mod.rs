@@ -2,6 +2,8 @@
 
 mod abi;
 mod classes;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 mod path;
 
 use std::cell::OnceCell;
@@ -150,15 +152,9 @@ mod tests {
 
     #[test]
     fn no_vm_makes_the_search_panic_or_go_on_for_ever() {
-        let names = "Klass::_name Klass::_next_sibling Klass::_subklass Symbol::_length Symbol::_body ConstantPool \
-            InstanceKlass::_constants InstanceKlass::_fields InstanceKlass::_java_fields_count";
-        let mut tables = Tables::default();
-        tables.numbers.extend(names.split_whitespace().map(str::to_owned).zip((0..).step_by(8)));
         let mut looks = 0;
         for seed in 0..400 {
-            if seed == 200 {
-                tables.numbers.insert("InstanceKlass::_fieldinfo_stream".to_owned(), 16);
-            }
+            let tables = fuzz::tables(seed >= 200);
             let metadata = Metadata { tables: &tables, memory: &Noise::new(seed, &[0, 1, 300]) };
             assert_eq!(metadata.field_offset(ProcessAddress(0x2_0000), "value"), None);
             looks += usize::from(Classes::under(ProcessAddress(0x2_0000)).look(metadata) > Some(0));

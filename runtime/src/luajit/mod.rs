@@ -1,6 +1,8 @@
 //! LuaJIT, whose interpreter and traces BPF steps.
 
 mod abi;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 mod names;
 
 use std::ops::Range;

@@ -1,6 +1,8 @@
 //! Perl, whose contexts BPF follows after the native walk.
 
 mod abi;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 mod names;
 
 use std::ops::{Range, RangeInclusive};

@@ -1,6 +1,8 @@
 //! PHP, whose chain of frames BPF follows after the native walk.
 
 mod abi;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 mod names;
 
 use std::ops::Range;

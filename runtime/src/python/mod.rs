@@ -3,6 +3,8 @@
 #[expect(dead_code, reason = "C makes the variants")]
 mod abi;
 mod code;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 mod interpreter;
 mod layout;
 mod lines;

@@ -5,6 +5,8 @@ mod baseline;
 mod build;
 mod code;
 mod function;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod fuzz;
 mod heap;
 mod learn;
 mod names;
@@ -111,54 +113,13 @@ impl Instance for V8 {
 
 #[cfg(test)]
 mod tests {
-    use super::build::{CodeOffsets, Types};
     use super::heap::{Heap, Tagged};
     use super::*;
     use crate::objects::Noise;
 
     #[test]
     fn no_heap_makes_a_reader_panic_or_go_on_for_ever() {
-        let types = Types {
-            shared: 130,
-            shared_wrapper: Some(131),
-            script: 132,
-            debug_info: 133,
-            scope_info: 134,
-            bytecode: 135,
-            byte_arrays: [Some(136), None],
-            code: 137,
-            instructions: Some(137),
-            wasm_instance: Some(138),
-            wasm_module: Some(139),
-        };
-        let build = &Build {
-            version: (13, 0),
-            layout: abi::V8Layout {
-                shared_name: 16,
-                shared_script: 32,
-                shared_literal_id: 52,
-                script_id: 64,
-                ..Default::default()
-            },
-            builtins: [ElfAddress(0); 2],
-            types,
-            code: CodeOffsets {
-                start: 40,
-                size: 56,
-                flags: 52,
-                deoptimization: 8,
-                positions: 16,
-                literals: 3,
-                inlinings: 8,
-                shared: 7,
-            },
-            bytecode_data: 64,
-            bytecode_sizes: None,
-            bytecode_positions: 24,
-            first_variable: 5,
-            baseline_kind: 10,
-            regexp_kind: 3,
-        };
+        let build = &fuzz::build((13, 0));
         let mut found = 0;
         for seed in 0..2000 {
             let likely = &[0, 1, 1, 2, 3, 5, 8, 9, 130, 130, 130, 132, 134, 136, 137, 138, 139];
