@@ -85,12 +85,15 @@ impl ReportBuilder {
         all: impl IntoIterator<Item = Amounts>,
         time: Timestamp,
     ) {
-        let Some(row) = self.batch.row_of(sample, &mut self.kernel) else { return };
+        // A stack that nothing refers to must not enter the dictionary.
+        let mut row = None;
         for Amounts { span, allocated, in_use } in all {
             for (column, amount) in (0..).zip(allocated.into_iter().chain(in_use)) {
                 // Rounding at random leaves the sums unbiased.
                 let value = (amount + fastrand::f64()) as i64;
-                if value > 0 {
+                if value > 0
+                    && let Some(row) = *row.get_or_insert_with(|| self.batch.row_of(sample, &mut self.kernel))
+                {
                     self.batch.add(row, span, column, time, value);
                 }
             }

@@ -15,6 +15,7 @@ use profcol_sys::{Clock, ProcessAddress};
 use self::fakes::PROGRAM_SIZES;
 use self::script::*;
 use crate::Selector;
+use crate::report::{Amounts, ResolvedSample};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -252,4 +253,17 @@ fn forks_after_the_gap_inherit_as_before() {
     script.event(8, Change::Forked { parent: 7 });
     script.warm_up(8);
     assert_eq!(script.layouts_of(8), 1);
+}
+
+#[test]
+fn a_site_that_has_allocated_nothing_leaves_no_stack() {
+    let mut script = running("plain");
+    let function = profcol_runtime::Function::new("go", "idle", "".into(), 0);
+    let frames = vec![profcol_runtime::Frame { native: 0, replaces: false, function, line: 0 }];
+    let identity = script.stages.tracker.get(7).identity.clone().unwrap();
+    let sample = ResolvedSample::of_frames(TriggerId(0), identity, frames, End::Outermost);
+    let nothing = Amounts { span: None, allocated: [0.0; 2], in_use: [0.0; 2] };
+    script.stages.reports.add_amounts(&sample, [nothing], script.host.clock.now());
+    let report = script.report();
+    assert_eq!(report.dictionary.stacks.len(), report.compacted().dictionary.stacks.len());
 }
