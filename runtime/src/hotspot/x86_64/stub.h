@@ -33,6 +33,16 @@ INLINE bool hotspot_step_interrupted_stub(u32 slot, struct walk *walk, u64 blob,
     int verdict = look_ahead(slot, blob, end, INSTRUCTIONS_AHEAD, 0);
     if (verdict == AHEAD_JUMPS_INDIRECTLY)
         return hotspot_follow_jump(slot, walk, frame_bytes > 0);
+    // The adapter to the interpreter first asks whether its caller needs patching, and the look goes that
+    // way. There it keeps the sp of its entry in r13.
+    u64 sp = walk->cursor.registers[SP];
+    if (frame_bytes <= 0 && ahead->registers[R_13] == sp) {
+        u64 pc = word_on_stack(slot, sp);
+        if (hotspot_is_return_address(slot, pc)) {
+            enter_caller_with(walk, pc, sp + 8, walk->cursor.registers[FP]);
+            return 1;
+        }
+    }
     // At its call, a stub's frame has its size.
     if (verdict == AHEAD_CALLS && frame_bytes > 0 && !ahead->pops_fp)
         return hotspot_leave_frame_ahead(walk, ahead->registers[R_SP] + frame_bytes - 8);
