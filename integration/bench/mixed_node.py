@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Measures profcol beside other profilers on a node with five languages, spans and short processes. Needs root.
+"""Measures profcol beside other profilers on a node with five languages, spans and short processes.
 
-Each service has a network of its own, as in a pod, and runs from before the first profiler until after the last.
+Each service has a network of its own, as in a pod, and runs from before the first profiler until after the
+last. It needs root and nginx.
 """
 
 import argparse

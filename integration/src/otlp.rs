@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest as Request;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value::Value};
@@ -26,9 +27,9 @@ pub struct Frame {
 /// A sample row with everything that it refers to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sample {
-    pub resource: Attributes,
+    pub resource: Arc<Attributes>,
     /// The scope's name and attributes, and the profile's fields and attributes.
-    pub profile: Attributes,
+    pub profile: Arc<Attributes>,
     pub attributes: Attributes,
     /// From the root to the leaf.
     pub frames: Vec<Frame>,
@@ -119,7 +120,8 @@ impl Recording {
     fn add(&mut self, request: &Request) {
         let Some(dictionary) = request.dictionary.as_ref().map(Dictionary) else { return };
         for owner in &request.resource_profiles {
-            let resource = dictionary.inline(owner.resource.iter().flat_map(|resource| &resource.attributes));
+            let resource =
+                Arc::new(dictionary.inline(owner.resource.iter().flat_map(|resource| &resource.attributes)));
             for (scope, profile) in
                 owner.scope_profiles.iter().flat_map(|s| s.profiles.iter().map(move |p| (&s.scope, p)))
             {
@@ -137,6 +139,7 @@ impl Recording {
                     ]
                     .map(|(key, value)| (key.to_owned(), value)),
                 );
+                let about = Arc::new(about);
                 self.samples.extend(profile.samples.iter().map(|sample| {
                     let locations = &dictionary.0.stack_table[sample.stack_index as usize].location_indices;
                     let locations =
@@ -168,7 +171,8 @@ impl Recording {
             sample.timestamps.retain(|time| times.contains(time));
             sample.values.clear();
         }
-        part.only(|sample| !sample.timestamps.is_empty())
+        part.samples.retain(|sample| !sample.timestamps.is_empty());
+        part
     }
 
     /// Leaves out the stacks of starting, loading and exiting, which take a while on an emulated processor.

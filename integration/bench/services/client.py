@@ -1,4 +1,4 @@
-"""`client.py RATE PATH...` asks a service on port 8080 for the paths in turn, and takes its spans on port 4318.
+"""`client.py RATE PATH...` asks port 8080 for the paths in turn, and takes the service's spans on port 4318.
 
 It first asks as fast as it can, so that compilers reach the state of a service that has run for long.
 """

@@ -222,8 +222,8 @@ fn check(case: &Case) -> i64 {
     };
     let began = case.read("began").trim().parse().unwrap();
     let all =
-        Recording::from_records_keeping(&case.bytes("received"), |frame| frame.name.contains("work_in_"));
-    let all = all.during(began..u64::MAX);
+        Recording::from_records_keeping(&case.bytes("received"), |frame| frame.name.contains("work_in_"))
+            .during(began..u64::MAX);
     let inside = all.only(|sample| route(sample).is_some_and(|route| route != "none"));
     let after_its_span = all.only(|sample| route(sample) == Some("none"));
     assert!(after_its_span.total() > 0 && after_its_span.weight(|sample| sample.link.is_some()) == 0);
