@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Real programs in Ruby, PHP, Perl, .NET, Elixir, Lua and on PyPy: their stacks from a cold start, and with a
-peer what they cost. Needs root, and Debian's packages that docs/performance.md lists."""
+peer what they cost. Needs root, and Debian's packages that scripts/bench lists."""
 
 import argparse
 import os
