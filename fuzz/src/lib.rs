@@ -41,7 +41,7 @@ const ALL: [(&str, Parser); 16] = [
         ProcessContext::read(&bytes.to_vec(), Default::default()).ok().map(|it| _ = it.has_known_records())
     }),
     ("disk_queue", queue_file),
-    ("parquet", |bytes| written_and_read_again(&profcol_history::decode(bytes.to_vec().into()).ok()?)),
+    ("parquet", history_file),
 ];
 
 /// Runs the parser, or the reader of a runtime's memory, that the variable `PARSER` names.
@@ -125,6 +125,14 @@ fn generated_code(bytes: &[u8]) -> Option<()> {
     records::read_jitdump(bytes, 0, |_| found += 1);
     records::read_lines(bytes, 1..=u64::MAX >> 16).for_each(drop);
     (found > 0).then_some(())
+}
+
+/// The reader catches its library's panics, at which the fuzzer's hook would abort. One that escapes still counts.
+fn history_file(bytes: &[u8]) -> Option<()> {
+    let hook = std::panic::take_hook();
+    let decoded = profcol_history::decode(bytes.to_vec().into());
+    std::panic::set_hook(hook);
+    written_and_read_again(&decoded.ok()?)
 }
 
 /// The checksum is put right first, or nothing behind it would be reached.

@@ -199,7 +199,9 @@ service:
 }
 
 fn short_run(case: &Case, service: &str) {
-    let seconds = if matches!(case.machine(), Machine::Host) { 3 } else { 10 };
+    // Go's RPC gets the fewest samples, and a share of 99% needs hundreds.
+    let seconds =
+        if matches!(case.machine(), Machine::Host) && !case.path("go.mod").exists() { 3 } else { 10 };
     case.in_lockstep(&script(case, service, "$HZ", &format!("/usr/bin/python3 load.py {seconds}")));
     check(case);
 }
