@@ -13,16 +13,27 @@ use profcol_sys::ProcessAddress;
 
 use crate::seam::Loaded;
 
-/// On arm64 static variables follow the thread pointer and two words there. On x86-64 they end at it.
+/// On arm64 static variables follow the thread pointer. On x86-64 they end at it.
 const STATIC_OFFSETS: Range<i64> =
-    if cfg!(target_arch = "aarch64") { 16..LOWEST_ADDRESS } else { i64::MIN..0 };
+    if cfg!(target_arch = "aarch64") { 0..LOWEST_ADDRESS } else { i64::MIN..0 };
 /// Of a program at a fixed address, and so of any heap.
 const LOWEST_ADDRESS: i64 = 4 << 20;
 
-/// 0 means that the loader has not been there yet.
 fn fixed(offset: i64) -> Option<TlsPlace> {
     let offset = offset.try_into().ok().filter(|_| STATIC_OFFSETS.contains(&offset))?;
     Some(TlsPlace { offset, kind: TlsKind::Static as u16, ..TlsPlace::default() })
+}
+
+/// A slot is 0 until the loader has been there. But on arm64 musl gives the first library that very offset,
+/// and then the addresses in the slots around it tell.
+fn relocated_offset(slot: ElfAddress, loaded: &Loaded<'_>) -> Option<i64> {
+    let slot = loaded.bias.to_process(slot);
+    let offset = loaded.process.word(slot)? as i64;
+    let has_address = |words: i64| {
+        loaded.process.word(ProcessAddress(slot.0.wrapping_add_signed(8 * words))) > Some(u32::MAX.into())
+    };
+    (offset != 0 || (cfg!(target_arch = "aarch64") && loaded.uses_musl && (-8..=8).any(has_address)))
+        .then_some(offset)
 }
 
 fn in_vector(module: u64, offset: i64, generation: u64, loaded: &Loaded<'_>) -> Option<TlsPlace> {
@@ -102,14 +113,14 @@ impl Variable {
         let read = |slot: ElfAddress, word: u64| loaded.process.word(loaded.bias.to_process(slot) + 8 * word);
         match self {
             Self::LocalExec { offset } => fixed(offset),
-            Self::InitialExec { slot, beyond } => {
-                fixed((read(slot, 0).filter(|it| *it != 0)? as i64).checked_add(beyond)?)
-            }
+            Self::InitialExec { slot, beyond } => fixed(relocated_offset(slot, loaded)?.checked_add(beyond)?),
             Self::Dynamic { slot, beyond } => {
                 in_vector(read(slot, 0)?, (read(slot, 1)? as i64).checked_add(beyond)?, 0, loaded)
             }
             Self::Module { slot, offset } => in_vector(read(slot, 0)?, offset, 0, loaded),
             Self::Descriptor { slot, beyond } => match read(slot, 1)? as i64 {
+                // The loader has not filled in the descriptor's function yet.
+                _ if read(slot, 0)? == 0 => None,
                 offset if offset < STATIC_OFFSETS.end => fixed(offset.checked_add(beyond)?),
                 pointer => {
                     let field = |word: u64| loaded.process.word(ProcessAddress(pointer as u64) + 8 * word);
