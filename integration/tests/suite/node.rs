@@ -37,6 +37,8 @@ pub fn add(suite: &mut Suite) {
     suite.on_arm64("node::webassembly_and_regular_expressions::24", |case| {
         webassembly_and_regular_expressions(case, "24")
     });
+    suite.here("node::in_the_deoptimizer::26", |case| in_the_deoptimizer(case, NEWEST));
+    suite.on_arm64("node::in_the_deoptimizer::24", |case| in_the_deoptimizer(case, "24"));
     tests!(suite.here: builtins_keep_their_inlined_callers, a_process_that_is_already_running);
 }
 
@@ -109,6 +111,22 @@ fn inlined_deep_and_through_c(case: &Case, build: &str) {
     assert_chain(&record_chain(case, &setup, "", "deep"), &["descend"; 1000], PLACES);
     let callers = ["node::Start", "call_in_addon", "napi_call_function"];
     assert_chain(&record_chain(case, &setup, without_inlining(build), "addon"), &callers, PLACES);
+}
+
+/// The clock seldom ticks there, so a probe takes the samples.
+fn in_the_deoptimizer(case: &Case, build: &str) {
+    let setup = prepare(case, build);
+    let find = r#"file=$(ls "${NODE%/*}"/../lib/libnode.so.* || echo "$NODE")
+        echo "$file:$(nm "$file" | grep -o -m1 '_ZN2v88internal15TranslatedState4Init[^.]*$')" >function"#;
+    case.shell(&format!("{setup}\n{find}"));
+    let event = format!("--event uprobe:{},max_samples_per_second=1000000", case.read("function").trim());
+    case.in_lockstep(&format!(
+        "{setup}\n$LEAD profcol record {event} -o out.otlp -- $FOLLOW $NODE --allow-natives-syntax deoptimise.js 200"
+    ));
+    let probed = crate::memory::of_type(&case.recording("out.otlp"), "events");
+    assert!(probed.total() >= 200, "{}", probed.total());
+    // Until BPF has the tables, a walk reads the deoptimizer after it has been freed.
+    probed.assert_share(0.9, |sample| sample.is_complete() && sample.chain().contains(";surprise;victim;"));
 }
 
 fn collected_code(case: &Case, build: &str) {

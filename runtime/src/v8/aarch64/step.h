@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The frames of V8 on arm64. All keep the frame pointer, so the work is in code that has no frame of its own.
 #pragma once
-#include "../frame.h"
+#include "../deoptimizer.h"
 
 enum { V8_FUNCTION_REGISTER = 1, V8_OFFSET_REGISTER = 19, V8_BYTECODE_REGISTER = 20 };
 // `br x16`, as a switch ends. `ldp x29, x30, [sp], #16`. `stp x1, x27, [sp, #16]`, for the function and its
@@ -52,8 +52,13 @@ GLOBAL int v8_step(u32 slot) {
             return v8_enter(walk, ahead->top, registers[SP], registers[FP]);
         }
     }
-    if (!has_fp)
-        return END_NO_FRAME_POINTER;
+    if (!has_fp) {
+        if (is_generated || !is_known(walk, SP))
+            return END_NO_FRAME_POINTER;
+        int end = v8_leave_deoptimizer(slot, registers[SP]);
+        doubt_sp(walk);
+        return end;
+    }
     u64 fp = registers[FP], caller_fp = V8_FRAME(0), pc = IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT + 8);
     u32 next = walk->cursor.code;
     // Baseline code has a builtin fill its frame, which has the function in its register too.

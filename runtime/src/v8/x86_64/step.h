@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // The frames of V8 on x86-64. All keep bp, so the work is in code that has no frame of its own.
 #pragma once
-#include "../frame.h"
+#include "../deoptimizer.h"
 
 // By DWARF number.
 enum { V8_FUNCTION_REGISTER = 5, V8_OFFSET_REGISTER = 9, V8_BYTECODE_REGISTER = 12 };
 #define V8_CODE_ALIGNMENT 32
-#define V8_DEOPTIMIZER_BYTES 192
-#define V8_MAX_FRAME_BYTES (1 << 20)
 
 // Baseline code has a builtin build its frame. Before that call it loads the frame's size and its bytecode.
 INLINE bool v8_is_in_baseline_prologue(const struct lookahead *ahead, u64 pc) {
@@ -40,30 +38,12 @@ INLINE bool v8_is_frameless(u32 slot, struct walk *walk, int verdict, bool is_ge
     return !(is_stubs && is_generated_code(walk)) && follows_call(ahead->top);
 }
 
-// While a frame is deoptimised it is off the stack. The `Deoptimizer`, which the builtin has pushed, has its
-// function and then, side by side, its caller's bp and return address.
-GLOBAL int v8_leave_deoptimizer(u32 slot) {
-    struct walk *walk = walk_of(slot);
-    if (!walk)
-        return END_NO_RULE;
-    u64 sp = walk->cursor.registers[SP];
-    u64 deoptimizer;
-    // The call to C++ has aligned the stack, and has left the earlier sp on top.
-    if (read_stack(&deoptimizer, 8, sp) || deoptimizer - sp > 32 || read_stack(&deoptimizer, 8, deoptimizer))
+// The call to C++ has aligned the stack, and has left the earlier sp on top.
+INLINE int v8_step_without_bp(u32 slot, const struct walk *walk) {
+    u64 sp = walk->cursor.registers[SP], earlier_sp;
+    if (read_stack(&earlier_sp, 8, sp) || earlier_sp - sp > 32)
         return END_NO_FRAME_POINTER;
-#pragma nounroll
-    for (u64 offset = 0; offset < V8_DEOPTIMIZER_BYTES; offset += 8) {
-        u64 caller[2];
-        if (read_user(caller, sizeof(caller), deoptimizer + offset))
-            break;
-        if (caller[0] - sp < V8_MAX_FRAME_BYTES && caller[1] - sp > V8_MAX_FRAME_BYTES &&
-            follows_call(caller[1])) {
-            v8_add_function(slot, user_word(deoptimizer + 8), 0, V8_OBJECT_LIKELY);
-            enter_caller_with(walk, caller[1], sp + 8, caller[0]);
-            return STEPPED;
-        }
-    }
-    return END_NO_FRAME_POINTER;
+    return v8_leave_deoptimizer(slot, earlier_sp);
 }
 
 GLOBAL int v8_step(u32 slot) {
@@ -98,7 +78,7 @@ GLOBAL int v8_step(u32 slot) {
             add_raw_frame_of(walk, GAP_UNSURE, 0, 0, 0);
     }
     if (!has_bp)
-        return is_generated ? END_NO_FRAME_POINTER : v8_leave_deoptimizer(slot);
+        return is_generated ? END_NO_FRAME_POINTER : v8_step_without_bp(slot, walk);
     u64 bp = registers[BP];
     u64 caller_bp = V8_FRAME(0);
     u64 pc = IN_OBJECT(u64, V8_BYTECODE_OFFSET_SLOT + 8);
