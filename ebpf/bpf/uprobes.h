@@ -5,6 +5,24 @@
 
 #define LONGEST_INSTRUCTION 16
 #define INT3 0xcc
+#define MAX_PROBED_RETURNS 64
+
+// A return probe replaces a return address with that of its trampoline, which starts a page.
+GLOBAL int undo_return_probe(u32 slot) {
+    struct task_struct *task = current_task();
+    struct uprobe_task *probes = HAS_FIELD(task->utask) ? PROBE(task, utask) : 0;
+    struct return_instance *probe = probes ? PROBE(probes, return_instances) : 0;
+    struct walk *walk = walk_of(slot);
+#pragma nounroll
+    for (int depth = 0; walk && probe && depth < MAX_PROBED_RETURNS; depth++) {
+        if (PROBE(probe, stack) + RETURN_ADDRESS_BYTES == walk->cursor.registers[SP]) {
+            walk->cursor.pc = without_signature(PROBE(probe, orig_ret_vaddr));
+            break;
+        }
+        probe = PROBE(probe, next);
+    }
+    return 0;
+}
 
 GLOBAL int see_through_uprobe(u32 slot) {
     struct task_struct *task = current_task();

@@ -4,6 +4,9 @@
 #include "resume.h"
 // It is generated from the list of runtimes.
 #include "steppers.h"
+#ifdef __BPF__
+#include "uprobes.h"
+#endif
 
 // Has the runtime that `found` names step the frame.
 GLOBAL int run_stepper(u32 slot) {
@@ -52,6 +55,10 @@ GLOBAL int step(u32 slot) {
     if (count > MAX_KERNEL_FRAMES + MAX_FRAMES || depth >= MAX_FRAMES)
         return END_TOO_DEEP;
     walk->stack_pointers[depth] = walk->cursor.registers[SP];
+#ifdef __BPF__
+    if (walk->cursor.pc % PAGE_BYTES == 0 && walk->cursor.after_call)
+        undo_return_probe(slot);
+#endif
     u64 address = walk->cursor.pc - walk->cursor.after_call;
     struct cached_rule *cached = cache_entry(walk, address);
     const struct rule *rule;

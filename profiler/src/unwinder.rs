@@ -205,7 +205,8 @@ impl RuleFinder<'_, '_> {
             Err(NoImage::Unreadable | NoImage::Invalid) => Rules::Unreadable,
         };
         self.process.is_outdated_in_bpf |= region.published_in.is_some();
-        self.process.runs_generated_code |= matches!(region.rules, Rules::FramePointers);
+        self.process.runs_generated_code |=
+            matches!(region.rules, Rules::FramePointers) && region.code.mapping.path != b"[uprobes]";
     }
 
     fn rule_at(&mut self, address: ProcessAddress) -> Result<Rule, End> {

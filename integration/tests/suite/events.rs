@@ -73,11 +73,12 @@ fn each_kind_counts_exactly(case: &Case) {
 fn stacks_stay_right_with_the_clock_waits_and_a_probe(case: &Case) {
     case.shell(BUILD);
     let events = flags(&["uprobe:./probed:counted", "uprobe:./probed:often,weight=duration"]);
-    case.sandbox(&format!(
-        "profcol record -F 9973 --cpu --off-cpu {events} -o out.otlp -- ./probed 100000 1"
+    let output = case.in_lockstep(&format!(
+        "$LEAD profcol record -F 9973 --cpu --off-cpu {events} -o out.otlp -- $FOLLOW ./probed 100000 1"
     ));
     let recording = case.recording("out.otlp");
-    assert_eq!(total(&recording, "events", "_start;libc;main;often;counted;"), 100_000);
+    assert_eq!(total(&recording, "events", "_start;libc;main;often;counted;"), 100_000, "{output}");
+    assert!(!output.contains("Generated code"), "{output}");
     for kind in ["samples", "off_cpu"] {
         let inside = of_type(&recording, kind).only(|it| it.has("counted") || it.has("often"));
         inside
