@@ -127,12 +127,8 @@ fn generated_code(bytes: &[u8]) -> Option<()> {
     (found > 0).then_some(())
 }
 
-/// The reader catches its library's panics, at which the fuzzer's hook would abort. One that escapes still counts.
 fn history_file(bytes: &[u8]) -> Option<()> {
-    let hook = std::panic::take_hook();
-    let decoded = profcol_history::decode(bytes.to_vec().into());
-    std::panic::set_hook(hook);
-    written_and_read_again(&decoded.ok()?)
+    written_and_read_again(&profcol_history::decode(bytes.to_vec().into()).ok()?)
 }
 
 /// The checksum is put right first, or nothing behind it would be reached.

@@ -1,8 +1,9 @@
 //! Parquet in, a table out. A file may be torn, or be anyone's.
 
+use std::cell::Cell;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind, set_hook, take_hook};
+use std::sync::{Arc, Once};
 
 use bytes::{Buf, Bytes};
 use foldhash::HashMap;
@@ -65,11 +66,22 @@ fn times_in(group: &RowGroupMetaData) -> Option<Range<i64>> {
     Some(*times.min_opt()?..times.max_opt()?.saturating_add(1))
 }
 
-/// The library panics on some damage.
+/// The library panics on some damage. That is an error of the file, and is not printed as a crash.
 fn guarded<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err("it is damaged".into()))
-        .map_err(|error| error.to_string())
+    thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = take_hook();
+        set_hook(Box::new(move |panic| {
+            if !IS_GUARDED.get() {
+                usual(panic);
+            }
+        }));
+    });
+    let was_guarded = IS_GUARDED.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    IS_GUARDED.set(was_guarded);
+    outcome.unwrap_or_else(|_| Err("it is damaged".into())).map_err(|error| error.to_string())
 }
 
 pub(crate) struct Footer {

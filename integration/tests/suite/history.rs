@@ -12,6 +12,7 @@ pub fn add(suite: &mut Suite) {
         a_full_disk_acknowledges_nothing_and_recovers,
         duckdb_gives_the_totals_of_convert,
         last_week_and_another_version_can_be_compared,
+        a_page_at_which_the_library_panics_is_only_an_error,
     );
 }
 
@@ -204,4 +205,13 @@ fn last_week_and_another_version_can_be_compared(case: &Case) {
             report["timeline"]["series"][0][1].as_array().unwrap().iter().map(|it| it.as_i64().unwrap());
         assert_eq!(bars.sum::<i64>(), 1500 * PERIOD, "{name}");
     }
+}
+
+fn a_page_at_which_the_library_panics_is_only_an_error(case: &Case) {
+    let output =
+        case.sandbox(r#"fails profcol convert "$FIXTURES/history/damaged_page.parquet" -o out.folded"#);
+    assert!(
+        output.contains("damaged_page.parquet: it is damaged") && !output.contains("panicked"),
+        "{output}"
+    );
 }
