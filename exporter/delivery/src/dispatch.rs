@@ -1,6 +1,7 @@
 //! The task that takes work out of a queue, from an exporter's first start to its final stop.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use profcol_pipeline::{Stop, lock};
@@ -111,6 +112,13 @@ fn retire(queue: &Queue, outlet: &Outlet) -> bool {
     let is_done = if outlet.ending.is_exiting() { !backlog.has_any_in_memory() } else { backlog.is_empty() };
     let is_over = queue.control.borrow().is_closed && backlog.reserved == 0 && is_done;
     if is_over {
+        // Nobody can read the counters any more.
+        if let count @ 1.. = queue.given_up.load(Relaxed) {
+            outlet.log.warn(format!(
+                "dropped at the stop: {count} {}",
+                outlet.signal.items_name().replace('_', " ")
+            ));
+        }
         backlog.has_dispatcher = false;
         queue.control.send_modify(|control| control.outlet = None);
         outlet.memory.pool.freed.notify_waiters();

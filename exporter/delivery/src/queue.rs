@@ -1,6 +1,7 @@
 //! One exporter's queue for one signal. It outlives a reload, which only gives it another outlet, so that
 //! requests under way are neither waited for nor sent again.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -58,6 +59,8 @@ pub(crate) struct Queue {
     pub memory: Ledger,
     /// Wakes the dispatcher.
     pub changed: Notify,
+    /// Items that the final stop could not wait for.
+    pub given_up: AtomicUsize,
 }
 
 /// Room for one entry. It is given back unless it is committed.

@@ -1,6 +1,7 @@
 //! Sends one part until it has arrived or cannot.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -44,7 +45,10 @@ pub(crate) async fn run(queue: &Queue, outlet: Arc<Outlet>, mut part: Part) {
         match transfer.follow_control(&mut part) {
             Stage::Draining | Stage::GivenUp if part.is_on_disk() => break Fate::KeptOnDisk,
             Stage::GivenUp => {
-                break Fate::Dropped(ConsumeError::retryable("the backend is too slow to wait for"));
+                queue.given_up.fetch_add(part.request.items, Relaxed);
+                break Fate::Dropped(ConsumeError::retryable(
+                    "the backend did not take them before the stop",
+                ));
             }
             _ if part.is_withdrawn() => {
                 break Fate::Dropped(ConsumeError::retryable("the sender stopped waiting"));

@@ -8,6 +8,7 @@ pub fn add(suite: &mut Suite) {
         bad_requests_are_refused_by_cause_and_the_next_is_served,
         a_full_queue_and_the_memory_limit_ask_for_a_retry,
         fifty_kills_lose_no_acknowledged_request,
+        a_stop_says_how_much_it_has_dropped,
         only_a_later_second_signal_cuts_the_shutdown_short,
         reloads_lose_no_acknowledged_request,
         a_bad_reload_leaves_the_old_pipelines_running,
@@ -190,14 +191,21 @@ service: {pipelines: {profiles: {receivers: [otlp], exporters: [otlp]}}}",
     );
 }
 
+const TO_PORT_9: &str = "receivers: {otlp: {protocols: {http: }}}
+exporters: {otlp_grpc: {endpoint: '127.0.0.1:9', tls: {insecure: true}}}
+service: {pipelines: {profiles: {receivers: [otlp], exporters: [otlp_grpc]}}}";
+
+fn a_stop_says_how_much_it_has_dropped(case: &Case) {
+    case.write("request", synthetic::request(10).encode_to_vec());
+    case.write("profcol.yaml", TO_PORT_9);
+    case.isolated("start profcol profcol; post request; post request; stop profcol");
+    let log = case.read("profcol.log");
+    assert!(log.contains("dropped at the stop: 60 profile samples"), "{log}");
+}
+
 fn only_a_later_second_signal_cuts_the_shutdown_short(case: &Case) {
     case.write("request", synthetic::request(10).encode_to_vec());
-    case.write(
-        "profcol.yaml",
-        "receivers: {otlp: {protocols: {http: }}}
-exporters: {otlp_grpc: {endpoint: '127.0.0.1:9', tls: {insecure: true}}}
-service: {pipelines: {profiles: {receivers: [otlp], exporters: [otlp_grpc]}}}",
-    );
+    case.write("profcol.yaml", TO_PORT_9);
     let output = case.isolated(
         "python3 \"$FIXTURES/faults/mute.py\" 9 &
         await test -e up; start profcol profcol; post request; kill $profcol; kill -INT $profcol
