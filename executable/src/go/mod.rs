@@ -11,6 +11,7 @@ pub use table::{GoFrame, GoFunction, GoTable};
 
 use crate::{Elf, ElfAddress, FileOffset};
 
+const OLDER_MAGICS: [u32; 2] = [0xffff_fffb, 0xffff_fffa];
 const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
 const MAX_SCANNED_BYTES: u64 = 256 << 20;
@@ -87,6 +88,13 @@ fn minor_version(elf: &Elf) -> Option<u32> {
 }
 
 impl GoProgram {
+    /// Whether the file has the table of a release before 1.18.
+    pub fn is_too_old(elf: &Elf) -> bool {
+        let table = elf.sections.iter().find(|section| section.name.ends_with(".gopclntab"));
+        let first = table.and_then(|table| word(elf, elf.locate(table.address)?.0));
+        first.is_some_and(|first| OLDER_MAGICS.contains(&(first as u32)))
+    }
+
     pub(crate) fn find(elf: &Elf, has_go_build_id: bool) -> Option<Self> {
         let section = elf.sections.iter().find(|section| section.name.ends_with(".gopclntab"));
         match section {

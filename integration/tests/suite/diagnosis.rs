@@ -3,6 +3,7 @@
 use profcol_integration::{Case, Suite, tests, tools};
 
 pub fn add(suite: &mut Suite) {
+    tests!(suite.here: a_go_program_that_is_too_old_is_named);
     tests!(suite.here: doctor_proves_a_sample_and_names_each_cure, explain_says_how_each_mapping_fares);
 }
 
@@ -58,4 +59,19 @@ service: {pipelines: {profiles: {receivers: [profiling], exporters: [nop]}}}",
     ] {
         assert!(output.contains(expected), "{expected} in {output}");
     }
+}
+
+fn a_go_program_that_is_too_old_is_named(case: &Case) {
+    case.write(
+        "old.c",
+        r#"#include <time.h>
+        __attribute__((section(".gopclntab"))) const unsigned header[] = {0xfffffffb, 0x08010000};
+        int main(void) { while (clock() < CLOCKS_PER_SEC / 4) continue; }"#,
+    );
+    case.shell("cc -o old old.c");
+    let output = case.record("", "./old");
+    assert!(
+        output.contains("old: Go, with native frames only: the tables of releases before 1.18"),
+        "{output}"
+    );
 }

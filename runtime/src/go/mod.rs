@@ -7,11 +7,12 @@ mod labels;
 use std::ops::Range;
 use std::rc::Rc;
 
-use profcol_executable::{ElfAddress, Executable, GoTable};
+use profcol_executable::{ElfAddress, Executable, GoProgram, GoTable};
 use profcol_sys::{LoadBias, ProcessAddress};
 
 use self::abi::{GoContainer, GoLayout};
 pub(crate) use self::goroutine::WayToGoroutine;
+use crate::interpreted::Unknown;
 use crate::{
     Caches, Definition, Findings, Instance, Loaded, NotReady, Options, Resolved, Runtime, Status, Walked,
 };
@@ -44,6 +45,9 @@ fn switches_in(Executable { elf, go, .. }: &Executable) -> Option<Rc<[Range<u64>
 }
 
 fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtime>> {
+    if GoProgram::is_too_old(&executable.elf) {
+        return Some(Unknown::because("Go", "the tables of releases before 1.18 are not read"));
+    }
     let (labels_in_g, container) = match executable.go.as_ref()?.minor_version? {
         18..=20 => (360, GoContainer::Map),
         21 | 22 => (344, GoContainer::Map),
