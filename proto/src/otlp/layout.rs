@@ -50,7 +50,7 @@ pub(super) fn detect(request: &[u8]) -> Result<Option<Layout>> {
     }
     if has_profile && !has_dictionary {
         return Err(DecodeError::Invalid(format!(
-            "the request has no dictionary: {}",
+            "the request has no dictionary, so it was cut short or {}",
             DecodeError::OldLayout
         )));
     }
