@@ -6,6 +6,7 @@ pub(crate) mod fuzz;
 mod live;
 mod types;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use iced_x86::Mnemonic;
@@ -37,6 +38,8 @@ struct Program {
     /// The addresses that these functions name. Among them are the types of what they make.
     of_spans: Vec<ElfAddress>,
     of_contexts: Vec<ElfAddress>,
+    /// While this function moves a stack, the pointers in it still lead into the old one.
+    mover: Range<u64>,
     owner: Owner,
 }
 
@@ -53,12 +56,16 @@ fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtim
         let loads = all.filter(|it| it.mnemonic() == Mnemonic::Lea && it.is_ip_rel_memory_operand());
         loads.map(|load| ElfAddress(load.ip_rel_memory_address())).collect()
     };
-    let (mut of_spans, mut of_contexts) = (Vec::new(), Vec::new());
+    let (mut of_spans, mut of_contexts, mut mover) = (Vec::new(), Vec::new(), 0..0);
     for function in table.functions() {
         let found = match function {
             _ if table.name_starts_with(&function, MAKERS_OF_SPANS) => &mut of_spans,
             _ if USERS_OF_CONTEXTS.iter().any(|start| table.name_starts_with(&function, start)) => {
                 &mut of_contexts
+            }
+            _ if mover.is_empty() && table.name_starts_with(&function, "runtime.copystack") => {
+                mover = function.addresses;
+                continue;
             }
             _ => continue,
         };
@@ -70,13 +77,16 @@ fn recognize(executable: &Executable, options: &Options) -> Option<Rc<dyn Runtim
         minor_version: program.minor_version?,
         of_spans,
         of_contexts,
+        mover,
         owner: Owner::default(),
     }))
 }
 
 impl Runtime for Program {
     fn attach(self: Rc<Self>, loaded: &Loaded<'_>) -> Result<Box<dyn Instance>, NotReady> {
-        let mut reader = Reader { program: self, layout: None, attempts_left: 16 };
+        let place = |address| loaded.bias.to_process(ElfAddress(address));
+        let mover = place(self.mover.start)..place(self.mover.end);
+        let mut reader = Reader { program: self, mover, layout: None, attempts_left: 16 };
         reader.refresh(loaded);
         Ok(Box::new(reader))
     }
@@ -84,6 +94,7 @@ impl Runtime for Program {
 
 struct Reader {
     program: Rc<Program>,
+    mover: Range<ProcessAddress>,
     layout: Option<GoSpansLayout>,
     /// The types are whole only once the loader has relocated them.
     attempts_left: u8,
@@ -156,6 +167,9 @@ impl Instance for Reader {
         into: &mut Resolved,
     ) {
         let Some((_, words)) = findings.section.filter(|_| !matches!(into.span, Some(Ok(_)))) else { return };
+        if walked.addresses.iter().any(|address| self.mover.contains(address)) {
+            return;
+        }
         let mut liveness = |frame| self.program.liveness(walked, frame, &mut caches.code);
         let stack = Stack::new(words, walked.stack_pointers, &mut liveness);
         // A span that is being made has no ids yet, and one that is not sampled has none.
