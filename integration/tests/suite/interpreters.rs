@@ -200,6 +200,7 @@ fn exact_chains(case: &Case, interpreter: &Interpreter, flags: &str) {
     };
     let arguments = match case.machine() {
         Machine::Host => format!("0.1 {turns}"),
+        Machine::Guest(_) if flags.contains("jit=tracing") => "0.4 5e7".to_owned(),
         Machine::Guest(_) => format!("0.4 {}", if flags.contains("jit") { "1e7" } else { "1e6" }),
     };
     let (script, count) = match language {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use profcol_integration::{Case, Kernel, Machine, Recording, Sample, Suite, skip, tests, tools};
+use profcol_integration::{Case, Frame, Kernel, Machine, Recording, Sample, Suite, skip, tests, tools};
 use serde_json::Value;
 
 use crate::python::{USUAL_VERSIONS, VERSIONS};
@@ -113,8 +113,10 @@ fn java(case: &Case, age: &str, version: u32, flags: &str, arguments: &str) -> S
         if case.is_arm64() { crate::java::ON_ARM64 } else { &format!("'{home}/bin/java' -XX:-UsePerfData") };
     let agent = format!("-javaagent:{packages}/opentelemetry-javaagent.jar");
     let agent = if arguments.starts_with("agent") { &agent } else { "" };
+    // Frames tell the check which span is right, and inlined ones are only as exact as the VM's records.
+    let exact = "-XX:CompileCommand=quiet '-XX:CompileCommand=dontinline,Routes::work_in_*'";
     format!(
-        "{java} -Xmx160m {flags} {agent} -Dotel.service.name=routes -cp '.:{packages}/jars/*' Routes {arguments}"
+        "{java} -Xmx160m {exact} {flags} {agent} -Dotel.service.name=routes -cp '.:{packages}/jars/*' Routes {arguments}"
     )
 }
 
@@ -223,9 +225,10 @@ fn check(case: &Case) -> i64 {
         ["a", "b", "rpc", "none"].into_iter().find(|route| *route == name)
     };
     let began = case.read("began").trim().parse().unwrap();
-    let all =
-        Recording::from_records_keeping(&case.bytes("received"), |frame| frame.name.contains("work_in_"))
-            .during(began..u64::MAX);
+    let is_kept = |frame: &Frame| frame.name.contains("work_in_") || frame.name == "runtime.copystack";
+    let all = Recording::from_records_keeping(&case.bytes("received"), is_kept).during(began..u64::MAX);
+    assert_eq!(all.weight(|sample| sample.has("runtime.copystack") && sample.link.is_some()), 0);
+    let all = all.only(|sample| !sample.has("runtime.copystack"));
     let inside = all.only(|sample| route(sample).is_some_and(|route| route != "none"));
     let after_its_span = all.only(|sample| route(sample) == Some("none"));
     assert!(after_its_span.total() > 0 && after_its_span.weight(|sample| sample.link.is_some()) == 0);
