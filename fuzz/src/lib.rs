@@ -41,7 +41,7 @@ const ALL: [(&str, Parser); 16] = [
         ProcessContext::read(&bytes.to_vec(), Default::default()).ok().map(|it| _ = it.has_known_records())
     }),
     ("disk_queue", queue_file),
-    ("parquet", history_file),
+    ("parquet", |bytes| written_and_read_again(&profcol_history::decode(bytes.to_vec().into()).ok()?)),
 ];
 
 /// Runs the parser, or the reader of a runtime's memory, that the variable `PARSER` names.
@@ -125,10 +125,6 @@ fn generated_code(bytes: &[u8]) -> Option<()> {
     records::read_jitdump(bytes, 0, |_| found += 1);
     records::read_lines(bytes, 1..=u64::MAX >> 16).for_each(drop);
     (found > 0).then_some(())
-}
-
-fn history_file(bytes: &[u8]) -> Option<()> {
-    written_and_read_again(&profcol_history::decode(bytes.to_vec().into()).ok()?)
 }
 
 /// The checksum is put right first, or nothing behind it would be reached.
