@@ -202,20 +202,29 @@ impl Recording {
             *others.entry(sample.chain()).or_default() += sample.weight();
         }
         let (total, failing) = (self.total(), others.values().sum::<i64>());
-        let mut worst: Vec<_> = others
-            .iter()
-            .map(|(chain, weight)| {
-                (-weight, &chain[chain.floor_char_boundary(chain.len().saturating_sub(600))..])
-            })
-            .collect();
+        let mut worst: Vec<_> = others.iter().map(|(chain, weight)| (-weight, both_ends(chain))).collect();
         worst.sort_unstable();
         worst.truncate(4);
+        let allowed = ((1.0 - share) * total as f64) as i64;
         assert!(total >= 30, "there are only {total} samples");
+        // A check that passes narrowly is the next to fail.
+        if 4 * failing > allowed || total < 60 {
+            let check = std::panic::Location::caller();
+            println!("{check}: {failing} of {total} differ, and {allowed} may: {worst:?}");
+        }
         assert!(
-            failing as f64 <= (1.0 - share) * total as f64,
+            failing <= allowed,
             "{failing} of {total} samples differ: {worst:?}\nThe first is of {:?}",
             self.samples.iter().find(|sample| !holds(sample)).map(|sample| &sample.resource)
         );
+    }
+}
+
+/// The root says why a stack is incomplete, and the leaf what it was doing.
+fn both_ends(chain: &str) -> String {
+    match [100, chain.len().saturating_sub(500)].map(|at| chain.floor_char_boundary(at)) {
+        [head, tail] if head < tail => format!("{}…{}", &chain[..head], &chain[tail..]),
+        _ => chain.to_owned(),
     }
 }
 
