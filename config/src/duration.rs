@@ -11,7 +11,10 @@ const UNITS: [(&str, u128); 8] = [
     ("μs", 1_000),
 ];
 
-/// Reads Go's syntax, such as `1h30m` or `1.5s`.
+/// Go has no such unit, so it is read and never written.
+const DAY: (&str, u128) = ("d", 24 * UNITS[0].1);
+
+/// Reads Go's syntax, such as `1h30m` or `1.5s`, and days.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.starts_with('-') {
         return Err(format!("the duration `{text}` is negative"));
@@ -33,7 +36,7 @@ fn nanoseconds(mut text: &str) -> Option<u128> {
     loop {
         let (number, rest) = text.split_at(text.find(|c| !in_number(c))?);
         let (unit, rest) = rest.split_at(rest.find(in_number).unwrap_or(rest.len()));
-        let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
+        let (_, scale) = UNITS.iter().chain([&DAY]).find(|(name, _)| *name == unit)?;
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
         total =
@@ -63,14 +66,19 @@ mod tests {
 
     #[test]
     fn go_durations_are_read_and_written() {
-        for (text, millis) in
-            [("0", 0), ("1.5s", 1500), ("+1h30m", 5_400_000), (".5m", 30_000), ("2000µs", 2)]
-        {
+        for (text, millis) in [
+            ("0", 0),
+            ("1.5s", 1500),
+            ("+1h30m", 5_400_000),
+            (".5m", 30_000),
+            ("2000µs", 2),
+            ("7d1h", 608_400_000),
+        ] {
             let duration = Duration::from_millis(millis);
             assert_eq!(parse_duration(text), Ok(duration));
             assert_eq!(parse_duration(&format_duration(duration)), Ok(duration));
         }
-        for text in ["", "5", "1d", "s", "1.2.3s", "5 s", "-1s", "9999999999h", "1s5"] {
+        for text in ["", "5", "1w", "s", "1.2.3s", "5 s", "-1s", "9999999999h", "1s5"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

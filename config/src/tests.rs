@@ -104,7 +104,7 @@ fn errors_name_line_key_and_cause() {
         ("a:\n  port: 1\n  timout: 1s", ":3: a.timout: unknown key; did you mean `timeout`?"),
         ("a:\n  port: 70000", ":2: a.port: 70000 is over 65535"),
         ("a:\n  port: -1", ":2: a.port: expected a whole number, 0 or more, found `-1`"),
-        ("a:\n  timeout: 1d", ":2: a.timeout: `1d` is no duration"),
+        ("a:\n  timeout: 1w", ":2: a.timeout: `1w` is no duration"),
         ("a:\n  tags:\n  - x\n  - [y]", ":4: a.tags.1: expected text, found a list"),
         ("a:\n  tpm: {enabled: true}", ":2: a.tpm: profcol does not have this feature"),
         ("a:\n  port: 1\n  port: 2", ":3: the key `port` is given twice"),
