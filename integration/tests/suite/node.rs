@@ -124,9 +124,10 @@ fn in_the_deoptimizer(case: &Case, build: &str) {
         "{setup}\n$LEAD profcol record {event} -o out.otlp -- $FOLLOW $NODE --allow-natives-syntax deoptimise.js 200"
     ));
     let probed = crate::memory::of_type(&case.recording("out.otlp"), "events");
+    let surprises = probed.samples.iter().filter(|it| it.has("surprise")).flat_map(|it| &it.timestamps);
+    let probed = probed.during(*surprises.min().unwrap()..u64::MAX);
     assert!(probed.total() >= 200, "{}", probed.total());
-    // Until BPF has the tables, a walk reads the deoptimizer after it has been freed.
-    probed.assert_share(0.9, |sample| sample.is_complete() && sample.chain().contains(";surprise;victim;"));
+    probed.assert_share(0.99, |sample| sample.is_complete() && sample.chain().contains(";surprise;victim;"));
 }
 
 fn collected_code(case: &Case, build: &str) {
