@@ -229,6 +229,16 @@ impl Store {
         run(async move { objects.put(&path, bytes.into()).await.map(drop) })
     }
 
+    /// Writes an empty hidden file. Credentials that may not delete leave it there, where no reader sees it.
+    pub fn try_writing(&self) -> Result<(), String> {
+        let (objects, path) = (self.objects.clone(), Path::from(".profcol-doctor"));
+        run(async move {
+            objects.put(&path, Bytes::new().into()).await?;
+            let _ = objects.delete(&path).await;
+            Ok(())
+        })
+    }
+
     /// The names of the folders in one, and its files.
     pub(crate) fn list(&self, folder: &str) -> Result<(Vec<String>, Vec<Entry>), String> {
         let (objects, folder) = (self.objects.clone(), Path::from(folder));

@@ -122,6 +122,11 @@ impl Component for Exporter {
 
     /// A request without samples shows whether there is an endpoint, and leaves nothing in the backend.
     async fn probe(&self) -> Option<Result<(), String>> {
+        if !self.backend.is_remote() {
+            return crate::within(PROBE_TIMEOUT, self.backend.probe())
+                .await
+                .unwrap_or_else(|late| Some(Err(late.message)));
+        }
         let is_about_content = |code| matches!(code, Code::InvalidArgument | Code::Unknown);
         let attempt = async {
             self.backend.start().await?;
@@ -138,7 +143,7 @@ impl Component for Exporter {
             }
         };
         let failure = |error| format!("{error}; check `endpoint`, `tls` and the credentials");
-        self.backend.is_remote().then_some(attempt)?.await.map_err(failure).into()
+        Some(attempt.await.map_err(failure))
     }
 
     async fn stop(&self, why: Stop) {

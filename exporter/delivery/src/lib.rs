@@ -33,7 +33,7 @@ pub use settings::{QueueSettings, Settings};
 /// A server that takes requests.
 #[async_trait]
 pub trait Backend: Component + 'static {
-    /// Whether `profcol doctor` has anything to ask.
+    /// Whether `profcol doctor` sends it an empty request. Otherwise it has its own `probe`, or none.
     fn is_remote(&self) -> bool {
         true
     }

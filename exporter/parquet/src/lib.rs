@@ -193,6 +193,14 @@ impl Component for Exporter {
         }
         Ok(())
     }
+
+    /// A directory is left alone, since the doctor may run as another user than the exporter.
+    async fn probe(&self) -> Option<Result<(), String>> {
+        let bucket = Some(self.location.clone()).filter(|it| it.directory.is_none())?;
+        let tried = tokio::task::spawn_blocking(move || Store::open(&bucket, 0)?.try_writing()).await;
+        let tried = tried.unwrap_or_else(|error| Err(error.to_string()));
+        Some(tried.map_err(|cause| format!("cannot write to {}: {cause}", self.location)))
+    }
 }
 
 #[async_trait]

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 pub fn add(suite: &mut Suite) {
     tests!(suite.here:
         what_was_acknowledged_outlasts_kills_and_outages,
+        doctor_tries_each_bucket,
         a_full_disk_acknowledges_nothing_and_recovers,
         duckdb_gives_the_totals_of_convert,
         last_week_and_another_version_can_be_compared,
@@ -74,11 +75,40 @@ fn folded(case: &Case, name: &str) -> BTreeMap<String, i64> {
     case.read(name).lines().filter_map(line).collect()
 }
 
-fn what_was_acknowledged_outlasts_kills_and_outages(case: &Case) {
-    let (server, python) = (tools::cache().join("seaweedfs/bin/weed"), tools::python());
+/// The lines of a script that start the server.
+fn start_s3() -> String {
+    let server = tools::cache().join("seaweedfs/bin/weed");
     if !server.exists() {
         skip("scripts/test installs SeaweedFS");
     }
+    format!(r#". "$FIXTURES/history/s3.sh"; start_s3 {server:?}"#)
+}
+
+fn doctor_tries_each_bucket(case: &Case) {
+    let exporters = "parquet/good: {url: 's3://profiles/good'}, parquet/local: {directory: history},
+  parquet/down: {url: 's3://profiles/down', endpoint: 'http://127.0.0.1:9'},
+  parquet/denied: {url: 's3://profiles/denied', access_key_id: a-wrong-key-id}";
+    case.write(
+        "profcol.yaml",
+        config(exporters, "parquet/good, parquet/local, parquet/down, parquet/denied"),
+    );
+    let output = case.isolated(&format!(
+        r#"{}; fails profcol doctor --config profcol.yaml; to_s3 "$AWS_ENDPOINT_URL/profiles?list-type=2" >left"#,
+        start_s3()
+    ));
+    for (start, words) in [
+        ("ok    parquet/good", "takes profiles"),
+        ("FAIL  parquet/down", "refused"),
+        ("FAIL  parquet/denied", "InvalidAccessKeyId"),
+    ] {
+        assert!(output.lines().any(|it| it.starts_with(start) && it.contains(words)), "{start} in {output}");
+    }
+    assert!(!output.contains("-key") && !case.path("history").exists(), "{output}");
+    assert!(case.read("left").contains(">ready<") && !case.read("left").contains("doctor"));
+}
+
+fn what_was_acknowledged_outlasts_kills_and_outages(case: &Case) {
+    let (start_s3, python) = (start_s3(), tools::python());
     for (prefix, queue) in [("direct", "{}"), ("queued", "{storage: file_storage}")] {
         let retry = "retry_on_failure: {initial_interval: 20ms, max_interval: 50ms}";
         let exporter = format!(
@@ -87,7 +117,7 @@ fn what_was_acknowledged_outlasts_kills_and_outages(case: &Case) {
         case.write(&format!("{prefix}.yaml"), config(&exporter, "parquet"));
     }
     let output = case.isolated(&format!(
-        r#". "$FIXTURES/history/s3.sh"; start_s3 {server:?}
+        r#"{start_s3}
         for prefix in direct queued; do
             cp $prefix.yaml profcol.yaml; {python:?} "$FIXTURES/history/faults.py" 50 >$prefix.acknowledged
             profcol convert s3://profiles/$prefix -o $prefix.folded
@@ -182,7 +212,7 @@ fn last_week_and_another_version_can_be_compared(case: &Case) {
         "start profcol profcol; post new.otlp; ask() {{ curl -sSf -o $1 \"localhost:4343/api/report?$2\"; }}
         ask now ''; ask week 'compare=1&base.from={}&base.to={}'; ask version 'compare=1&base.where=service.version=1.9'; ask both from=1
         stop profcol; profcol view history >view.log & await ask viewed ''
-        profcol diff history history --from -1h --before-from -169h --before-to -167h -n 1
+        profcol diff history history --from -1h --before-from -7d1h --before-to -167h -n 1
         profcol diff history history --where service.version=2.0 --before-where service.version=1.9 -n 1",
         week_ago - 60_000,
         week_ago + 60_000
