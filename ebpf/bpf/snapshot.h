@@ -3,21 +3,20 @@
 #pragma once
 #include "resume.h"
 #include "task.h"
+#include "uprobes.h"
 
 #define MAX_STACK_BYTES (64 << 20)
 // A copy of the usual size has this many chunks of each end.
 #define INNER_CHUNKS 17
 #define OUTER_CHUNKS 15
 
-// Another tracer's uretprobes have replaced these return addresses. They go to `lookahead`, as a snapshot has
-// them.
+// Return probes have replaced these return addresses. As many of the innermost as a snapshot holds go to
+// `lookahead`.
 GLOBAL int find_probed_returns(u32 slot) {
     struct walk *walk = walk_of(slot);
     if (!walk)
         return 0;
-    struct task_struct *task = current_task();
-    struct uprobe_task *probes = HAS_FIELD(task->utask) ? PROBE(task, utask) : 0;
-    struct return_instance *probe = probes ? PROBE(probes, return_instances) : 0;
+    struct return_instance *probe = innermost_probed_return();
 #pragma nounroll
     for (u64 word = 0; word < PROBED_WORDS; word += 2) {
         walk->lookahead[word] = 0;

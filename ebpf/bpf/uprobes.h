@@ -5,13 +5,18 @@
 
 #define LONGEST_INSTRUCTION 16
 #define INT3 0xcc
+// The kernel nests no more.
 #define MAX_PROBED_RETURNS 64
+
+INLINE struct return_instance *innermost_probed_return(void) {
+    struct task_struct *task = current_task();
+    struct uprobe_task *probes = HAS_FIELD(task->utask) ? PROBE(task, utask) : 0;
+    return probes ? PROBE(probes, return_instances) : 0;
+}
 
 // A return probe replaces a return address with that of its trampoline, which starts a page.
 GLOBAL int undo_return_probe(u32 slot) {
-    struct task_struct *task = current_task();
-    struct uprobe_task *probes = HAS_FIELD(task->utask) ? PROBE(task, utask) : 0;
-    struct return_instance *probe = probes ? PROBE(probes, return_instances) : 0;
+    struct return_instance *probe = innermost_probed_return();
     struct walk *walk = walk_of(slot);
 #pragma nounroll
     for (int depth = 0; walk && probe && depth < MAX_PROBED_RETURNS; depth++) {

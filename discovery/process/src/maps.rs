@@ -57,6 +57,11 @@ impl CodeMapping {
             && (self.kind() != CodeKind::File || (is_same_file && base(self) == base(other)))
     }
 
+    /// The kernel runs probed instructions and return probes there, so no runtime has generated it.
+    pub fn is_for_uprobes(&self) -> bool {
+        self.path == b"[uprobes]"
+    }
+
     /// A runtime maps its jitdump as code, so that profilers find it.
     pub fn is_jitdump(&self) -> bool {
         let name = self.file_path().rsplit(|byte| *byte == b'/').next().unwrap_or_default();

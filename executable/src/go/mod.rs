@@ -73,6 +73,10 @@ fn scan(elf: &Elf, is_writable: bool, wanted: impl Fn(u64) -> bool + Copy) -> im
     })
 }
 
+fn table_section(elf: &Elf) -> Option<ElfAddress> {
+    elf.sections.iter().find(|section| section.name.ends_with(".gopclntab")).map(|section| section.address)
+}
+
 fn is_header(first_word: u64) -> bool {
     // The magic, two bytes of padding, the size of an instruction's unit and that of a pointer.
     matches!(first_word as u32, MAGIC_1_18 | MAGIC_1_20)
@@ -90,15 +94,13 @@ fn minor_version(elf: &Elf) -> Option<u32> {
 impl GoProgram {
     /// Whether the file has the table of a release before 1.18.
     pub fn is_too_old(elf: &Elf) -> bool {
-        let table = elf.sections.iter().find(|section| section.name.ends_with(".gopclntab"));
-        let first = table.and_then(|table| word(elf, elf.locate(table.address)?.0));
+        let first = table_section(elf).and_then(|address| word(elf, elf.locate(address)?.0));
         first.is_some_and(|first| OLDER_MAGICS.contains(&(first as u32)))
     }
 
     pub(crate) fn find(elf: &Elf, has_go_build_id: bool) -> Option<Self> {
-        let section = elf.sections.iter().find(|section| section.name.ends_with(".gopclntab"));
-        match section {
-            Some(section) => Self::at(elf, section.address.0),
+        match table_section(elf) {
+            Some(address) => Self::at(elf, address.0),
             None if has_go_build_id || elf.section(".go.buildinfo").is_some() => {
                 scan(elf, false, is_header).take(8).find_map(|address| Self::at(elf, address))
             }
