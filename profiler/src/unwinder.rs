@@ -119,11 +119,16 @@ impl Unwinder {
                     rules.process.follow_code(sample.time);
                 }
             }
-            if end == End::BeyondCopy && !stack.frames.last().is_some_and(|last| rules.switches_stacks(*last))
-            {
+            let last = stack.frames.last().copied().unwrap_or_default();
+            if end == End::BeyondCopy && !rules.switches_stacks(last) {
                 rules.complete_tables(&stack.frames);
             }
-            return (stack, end);
+            // That Go's scheduler has no goroutine can only be told by BPF, once it knows the runtime.
+            let may_have_goroutine = end == End::Outermost
+                && rules.process.runtimes.claims().at(last).is_some()
+                && rules.lacked_claims(sample)
+                && rules.switches_stacks(last);
+            return (stack, if may_have_goroutine { End::BeyondCopy } else { end });
         }
         let mut again = UserStack::default();
         match surroundings.walk(&mut self.walker, start, &mut again) {
@@ -158,17 +163,18 @@ impl RuleFinder<'_, '_> {
                 && region.is_none_or(Region::is_anonymous)
             {
                 checked = claim.addresses.clone();
-                return self
-                    .process
-                    .runtimes
-                    .claims_published_in
-                    .is_none_or(|first| first > sample.generation);
+                return self.lacked_claims(sample);
             }
             let Some(region) = region else { return true };
             checked = region.start..region.end;
             region.rules.note_use(sample.time);
             region.published_in.is_none_or(|first| first > sample.generation)
         })
+    }
+
+    /// Whether BPF took the sample before it was told of the runtimes' code.
+    fn lacked_claims(&self, sample: &Sample<'_>) -> bool {
+        self.process.runtimes.claims_published_in.is_none_or(|first| first > sample.generation)
     }
 
     /// A goroutine's stack is not copied beside the scheduler's until BPF knows the runtime, which no table would mend.
@@ -206,7 +212,7 @@ impl RuleFinder<'_, '_> {
         };
         self.process.is_outdated_in_bpf |= region.published_in.is_some();
         self.process.runs_generated_code |=
-            matches!(region.rules, Rules::FramePointers) && region.code.mapping.path != b"[uprobes]";
+            matches!(region.rules, Rules::FramePointers) && !region.code.mapping.is_for_uprobes();
     }
 
     fn rule_at(&mut self, address: ProcessAddress) -> Result<Rule, End> {

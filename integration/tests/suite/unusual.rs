@@ -6,6 +6,7 @@ use crate::python::{USUAL_VERSIONS, VERSIONS, home};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite.everywhere: native_chains);
+    tests!(suite.here: go_before_bpf_knows_it, go_signalled_on_the_schedulers_stack);
     tests!(suite.here: a_greenlet_is_its_own_root, perf_trampolines_change_nothing);
     tests!(suite.on_request: boosts_fibers, openblas, sframe_3);
     suite.here("unusual::go", |case| go_on_the_schedulers_stack(case, ""));
@@ -99,18 +100,41 @@ fn go_on_the_schedulers_stack(case: &Case, root: &str) {
         "",
     );
     let recording = record(case, &crate::chains::repeated_on_arm64(case, "./growth"));
-    recording.only(|sample| sample.has("runtime.copystack") && sample.has("runtime.newstack")).assert_share(
-        0.99,
-        |it| {
-            it.chain().starts_with("runtime.goexit;")
-                && it.chain().contains("main.descend;runtime.morestack;runtime.newstack;")
-        },
-    );
+    let is_growing = |sample: &Sample| sample.has("runtime.copystack") && sample.has("runtime.newstack");
+    recording
+        .only(|sample| is_growing(sample) && sample.is_complete())
+        .assert_share(1.0, |it| it.chain().starts_with("runtime.goexit;"));
+    // The first samples are marked, since a goroutine's stack is copied only once BPF knows the runtime.
+    let first = recording.samples.iter().filter(|it| it.has("main.main")).flat_map(|it| &it.timestamps).min();
+    let recording = recording.during(first.unwrap() + 200_000_000..u64::MAX);
+    recording.only(is_growing).assert_share(0.99, |it| {
+        it.is_complete() && it.chain().contains("main.descend;runtime.morestack;runtime.newstack;")
+    });
     recording.only(|sample| sample.has("runtime.Stack.func1")).assert_share(0.99, |sample| {
         sample.chain().starts_with(
             "runtime.goexit;runtime.main;main.main;main.onSystemStack;runtime.Stack;runtime.systemstack;",
         )
     });
+}
+
+/// A probe takes the first samples of each process there.
+fn go_before_bpf_knows_it(case: &Case) {
+    case.build_go("native/growth", "", "");
+    case.record("--event uprobe:./growth:runtime.copystack", "./growth");
+    crate::memory::of_type(&case.recording("out.otlp"), "events")
+        .assert_share(1.0, |it| !it.is_complete() || it.frames[0].name != "runtime.morestack");
+}
+
+fn go_signalled_on_the_schedulers_stack(case: &Case) {
+    case.build_go("native/growth", "", "");
+    // With one thread at work, the signals go to that one.
+    case.record(
+        "--event uprobe:./growth:runtime.sighandler",
+        "sh -c './growth & while kill -URG $!; do sleep 0.002; done'",
+    );
+    crate::memory::of_type(&case.recording("out.otlp"), "events")
+        .only(|sample| sample.has("runtime.copystack") && sample.is_complete())
+        .assert_share(1.0, |sample| sample.frames[0].name == "runtime.goexit");
 }
 
 fn python_names(sample: &Sample) -> String {

@@ -7,6 +7,13 @@
 #define SCHEDULE_IN_G 56
 #define GO_RETURN 0xc3
 
+// The scheduler's `g` comes first in a thread's `m`, and a `g` starts with the bounds of its stack. A signal
+// handler has a `g` of its own, so then it counts where the walk has got to.
+INLINE bool go_is_with_scheduler(const struct walk *walk, u64 running, u64 m) {
+    u64 scheduler = user_word(m), sp = walk->cursor.registers[SP];
+    return scheduler == running || (user_word(scheduler) <= sp && sp <= user_word(scheduler + 8));
+}
+
 GLOBAL int go_anchor(u32 slot) {
     struct walk *walk = walk_of(slot);
     if (!walk)
@@ -16,8 +23,7 @@ GLOBAL int go_anchor(u32 slot) {
     struct {
         u64 sp, pc, g, context, links[2];
     } saved;
-    // The scheduler's `g` comes first in a thread's `m`.
-    if (!m || user_word(m) != running ||
+    if (!m || !go_is_with_scheduler(walk, running, m) ||
         read_user(&saved, sizeof(saved), user_word(m + go->current_g_in_m) + SCHEDULE_IN_G) || !saved.sp)
         return 0;
 #ifdef ARCH_x86_64
