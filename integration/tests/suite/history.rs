@@ -1,6 +1,7 @@
 //! The `parquet` exporter on a disk and in a real S3 server, and reading it back with profcol and with DuckDB.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use profcol_integration::{Case, Suite, skip, tests, tools};
@@ -75,13 +76,15 @@ fn folded(case: &Case, name: &str) -> BTreeMap<String, i64> {
     case.read(name).lines().filter_map(line).collect()
 }
 
-/// The lines of a script that start the server.
-fn start_s3() -> String {
+fn beside_s3(case: &Case, script: &str) -> String {
+    // It keeps sockets at fixed paths in `/tmp`, so only one can run.
+    static SERVER: Mutex<()> = Mutex::new(());
     let server = tools::cache().join("seaweedfs/bin/weed");
     if !server.exists() {
         skip("scripts/test installs SeaweedFS");
     }
-    format!(r#". "$FIXTURES/history/s3.sh"; start_s3 {server:?}"#)
+    let _turn = SERVER.lock();
+    case.isolated(&format!(r#". "$FIXTURES/history/s3.sh"; start_s3 {server:?}; {script}"#))
 }
 
 fn doctor_tries_each_bucket(case: &Case) {
@@ -92,10 +95,10 @@ fn doctor_tries_each_bucket(case: &Case) {
         "profcol.yaml",
         config(exporters, "parquet/good, parquet/local, parquet/down, parquet/denied"),
     );
-    let output = case.isolated(&format!(
-        r#"{}; fails profcol doctor --config profcol.yaml; to_s3 "$AWS_ENDPOINT_URL/profiles?list-type=2" >left"#,
-        start_s3()
-    ));
+    let output = beside_s3(
+        case,
+        r#"fails profcol doctor --config profcol.yaml; to_s3 "$AWS_ENDPOINT_URL/profiles?list-type=2" >left"#,
+    );
     for (start, words) in [
         ("ok    parquet/good", "takes profiles"),
         ("FAIL  parquet/down", "refused"),
@@ -108,7 +111,7 @@ fn doctor_tries_each_bucket(case: &Case) {
 }
 
 fn what_was_acknowledged_outlasts_kills_and_outages(case: &Case) {
-    let (start_s3, python) = (start_s3(), tools::python());
+    let python = tools::python();
     for (prefix, queue) in [("direct", "{}"), ("queued", "{storage: file_storage}")] {
         let retry = "retry_on_failure: {initial_interval: 20ms, max_interval: 50ms}";
         let exporter = format!(
@@ -116,15 +119,17 @@ fn what_was_acknowledged_outlasts_kills_and_outages(case: &Case) {
         );
         case.write(&format!("{prefix}.yaml"), config(&exporter, "parquet"));
     }
-    let output = case.isolated(&format!(
-        r#"{start_s3}
-        for prefix in direct queued; do
+    let output = beside_s3(
+        case,
+        &format!(
+            r#"for prefix in direct queued; do
             cp $prefix.yaml profcol.yaml; {python:?} "$FIXTURES/history/faults.py" 50 >$prefix.acknowledged
             profcol convert s3://profiles/$prefix -o $prefix.folded
         done
         fails env AWS_ACCESS_KEY_ID=a-wrong-key-id profcol convert s3://profiles/direct -o none.folded
         fails env -u AWS_ACCESS_KEY_ID -u AWS_SECRET_ACCESS_KEY profcol convert s3://profiles/direct -o none.folded"#
-    ));
+        ),
+    );
     for prefix in ["direct", "queued"] {
         let (stored, acknowledged) =
             (folded(case, &format!("{prefix}.folded")), case.read(&format!("{prefix}.acknowledged")));

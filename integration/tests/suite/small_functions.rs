@@ -4,9 +4,9 @@ use profcol_integration::{Case, Frame, Machine, Recording, Sample};
 
 const CHAIN: [&str; 4] = ["repeat", "outer", "middle", "leaf"];
 
-/// For how long a fixture runs. A guest's clock counts instructions, and a VM takes many to start.
+/// For how long a fixture runs. A guest samples slowly, and a share of 99.5% takes hundreds of samples.
 pub fn seconds(case: &Case) -> &'static str {
-    if matches!(case.machine(), Machine::Host) { "1.5" } else { "1" }
+    if matches!(case.machine(), Machine::Host) { "1.5" } else { "4" }
 }
 
 /// Without the class.
