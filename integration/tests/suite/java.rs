@@ -100,8 +100,7 @@ fn inlined_deep_and_through_c(case: &Case, version: u32) {
     let callers = ["throughLambda", "Chain$$Lambda.applyAsLong", "lambda$throughLambda$0", "descend"];
     assert_calls(&assert_chain(&record_chain(case, &java, exact, "lambda"), &callers, PLACES), "middle", 18);
     // Between safepoints, the VM's records do not tell how often a method was inlined into itself.
-    let countable = "-XX:CompileCommand=dontinline,Chain::descend";
-    assert_chain(&record_chain(case, &java, countable, "deep"), &["descend"; 1000], PLACES);
+    assert_chain(&record_chain(case, &java, NO_INLINING, "deep"), &["descend"; 1000], PLACES);
     let callers = ["main", "throughC", "Java_Chain_throughC", "call_stub"];
     assert_chain(&record_chain(case, &java, NO_INLINING, "jni"), &callers, PLACES);
 }
