@@ -208,7 +208,7 @@ impl Recording {
         let allowed = ((1.0 - share) * total as f64) as i64;
         assert!(total >= 30, "there are only {total} samples");
         // A check that passes narrowly is the next to fail.
-        if 4 * failing > allowed || total < 45 || (share < 1.0 && allowed < 2) {
+        if 4 * failing > allowed || total < 45 {
             let check = std::panic::Location::caller();
             println!("{check}: {failing} of {total} differ, and {allowed} may: {worst:?}");
         }
