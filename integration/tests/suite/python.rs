@@ -181,7 +181,8 @@ fn flask_under_gunicorn_agrees_with_py_spy(case: &Case) {
         '{bin}gunicorn' --bind 127.0.0.1:8000 site_app:app 2>gunicorn.log &
         await curl -sf localhost:8000/item/1
         worker=$(sed -n 's/.*Booting worker with pid: //p' gunicorn.log)
-        for client in 1 2; do curl -s -o /dev/null 'localhost:8000/?[1-100000]' >/dev/null & done
+        # A client must not preempt the worker that wakes it, since py-spy would count that wait as work.
+        for client in 1 2; do chrt --batch 0 curl -s -o /dev/null 'localhost:8000/?[1-100000]' >/dev/null & done
         profcol record --pid $worker --duration 12s -o out.otlp &
         '{bin}py-spy' record --pid $worker --duration 12 --rate 300 --format raw --nolineno --full-filenames -o spy
         wait $!"#
