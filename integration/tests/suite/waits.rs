@@ -26,7 +26,11 @@ fn assert_near(recording: &Recording, function: &str, seconds: f64) {
 /// Gives the seconds that the fixture has slept and waited for its lock too.
 fn record(case: &Case, flag: &str, mode: &str) -> (Recording, Vec<f64>) {
     case.shell(BUILD);
-    case.sandbox(&format!("profcol record {flag} -o out.otlp -- ./waits {mode} >stdout"));
+    // If the test fails, the summary that stays tells whether a loss was counted.
+    case.write(
+        "summary",
+        case.sandbox(&format!("profcol record {flag} -o out.otlp -- ./waits {mode} >stdout")),
+    );
     let seconds = case.read("stdout").split_whitespace().map(|word| word.parse().unwrap()).collect();
     (case.recording("out.otlp"), seconds)
 }
