@@ -178,16 +178,9 @@ pub fn assert_announced(
     assert!(unseen.is_empty(), "never seen: {unseen:#?}, but {other:#?}");
     println!("also seen: {other:#?}");
     at_work.assert_share(0.995, |sample| sample.is_complete() && expected.contains(&chain_of(sample)));
-    let calls: BTreeSet<_> = expected.iter().map(|chain| without_last_line(chain)).collect();
     at_work.assert_share(0.999, |sample| {
-        let chain = chain_of(sample);
-        !sample.is_complete() || chain.contains("[unknown") || calls.contains(without_last_line(&chain))
+        !sample.is_complete() || chain_of(sample).contains("[unknown") || expected.contains(&chain_of(sample))
     });
-}
-
-/// The function that works is also entered and left, at lines that it does not announce.
-fn without_last_line(chain: &str) -> &str {
-    chain.trim_end_matches(|it: char| it == ';' || it.is_ascii_digit())
 }
 
 /// Before 3.4, Ruby's own backtraces name no classes.
